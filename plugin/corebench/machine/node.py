@@ -1,0 +1,78 @@
+"""This machine as far as we may use it: its topology under its limits."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from corebench.machine.files import Cpus, read
+from corebench.machine.kinds import Kind
+from corebench.machine.limits import Limits, read_limits
+from corebench.machine.topology import Topology, read_online, read_topology
+
+
+@dataclass(frozen=True)
+class Node:
+    root: Path
+    topology: Topology
+    limits: Limits
+
+    @cached_property
+    def usable(self) -> frozenset[int]:
+        masks = (mask for mask in (self.limits.affinity, self.limits.cpuset) if mask is not None)
+        return frozenset(self.topology.cpus).intersection(*masks)
+
+    @property
+    def usable_count(self) -> int:
+        """How many CPUs can work at once. Part of a CPU's quota counts as a CPU."""
+        return math.ceil(min(len(self.usable), self.limits.quota_cpus))
+
+    @cached_property
+    def cores(self) -> tuple[Cpus, ...]:
+        """Each core's usable CPUs, for the cores that have any."""
+        cores = (tuple(cpu for cpu in core if cpu in self.usable) for core in self.topology.cores)
+        return tuple(core for core in cores if core)
+
+    @cached_property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The kinds that have a usable CPU."""
+        return tuple(kind for kind in self.topology.kinds if self.usable.intersection(kind.cpus))
+
+    def loaded_cpus(self, offered: int) -> Cpus:
+        """Where that many busy tasks end up: on cores before siblings, fast kinds first, packages alike."""
+        return tuple(sorted(self._fill_order[: min(offered, self.usable_count)]))
+
+    @cached_property
+    def _fill_order(self) -> list[int]:
+        package_of = {cpu: cpus[0] for cpus in self.topology.packages or () for cpu in cpus}
+        filled: Counter[int | None] = Counter()
+        order = []
+        for core in self.cores:
+            package = package_of.get(core[0])
+            filled[package] += 1
+            slowness = -(self.topology.kind_of[core[0]].max_khz or 0)
+            order += [(thread, slowness, filled[package], cpu) for thread, cpu in enumerate(core)]
+        return [cpu for *_, cpu in sorted(order)]
+
+
+def read_node(root: Path, known: Node | None = None) -> Node:
+    """Returns `known` itself if nothing changed. Topology is costly, so only hot-plug has it reread."""
+    limits = read_limits(root)
+    if known is None or read_online(root) != known.topology.core_of.keys():
+        return Node(root, read_topology(root), limits)
+    return known if limits == known.limits else Node(root, known.topology, limits)
+
+
+def identity(node: Node) -> str:
+    """Differs for a clone, another CPU model or a resized VM, but not for a CPU taken offline."""
+    topology = node.topology
+    models = sorted({kind.model or kind.name for kind in topology.kinds})
+    product = read(node.root / "sys/class/dmi/id/product_name")
+    host = os.uname().nodename.partition(".")[0]
+    # systemd asks that the machine id itself be kept private; a part of it tells clones apart.
+    install = read(node.root / "etc/machine-id")[:8]
+    return "|".join([host, install, product, *models, f"{len(topology.cpus) + len(topology.offline)} CPUs"])

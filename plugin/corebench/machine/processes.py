@@ -1,0 +1,14 @@
+"""Other processes on this machine."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from corebench.machine.activity import TICK_S
+from corebench.machine.files import read
+
+
+def started_s(root: Path, pid: int) -> float | None:
+    """When a living process started, counted from boot. Clock steps move psutil's figure, not this."""
+    fields = read(root / f"proc/{pid}/stat").rpartition(")")[2].split()
+    return int(fields[19]) * TICK_S if fields and fields[0] != "Z" else None
