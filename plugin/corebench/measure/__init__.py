@@ -1,0 +1,1 @@
+"""Kernels, pinned workers, and the validation of their timings."""
