@@ -1,0 +1,1 @@
+"""Everything that HTCondor reads from us or tells us."""

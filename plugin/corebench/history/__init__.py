@@ -1,0 +1,1 @@
+"""Accepted results: how they are stored, and what they add up to."""

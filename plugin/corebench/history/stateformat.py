@@ -1,0 +1,92 @@
+"""The state file's JSON, described in docs/state.md. Every number is checked on the way in."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from corebench.history.results import History, Origin, Result, Stamp
+from corebench.machine.files import MAX_CPU
+from corebench.measure.method import Speed
+from corebench.measure.runs import Mode, Sample
+from corebench.measure.validation import MAX_RATIO
+
+FORMAT = 1
+MAX_BYTES = 16 << 20  # 8192 CPUs need about 5 MiB
+MAX_COUNT = 1 << 53
+
+
+class Damaged(Exception):
+    pass
+
+
+class TooNew(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class State:
+    hardware: str
+    method: str
+    history: History
+
+
+def encode(state: State) -> bytes:
+    results = [
+        {
+            "mode": result.mode,
+            **vars(result.stamp),
+            "occupancy": result.occupancy,
+            "software": result.software,
+            "samples": {cpu: [*sample.speed, sample.spread] for cpu, sample in result.samples.items()},
+        }
+        for result in state.history.results
+    ]
+    header = {"format": FORMAT, "hardware": state.hardware, "method": state.method}
+    return json.dumps({**header, "changed": state.history.changed, "results": results}).encode() + b"\n"
+
+
+def decode(data: bytes) -> State:
+    if len(data) > MAX_BYTES:
+        raise Damaged(f"it is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        document = json.loads(data)
+        if (version := whole(document["format"], 1, MAX_COUNT)) > FORMAT:
+            raise TooNew(f"it has format {version}, and this release reads format {FORMAT}")
+        history = History(
+            tuple(_result(entry) for entry in document["results"]),
+            {kind: whole(number, 0, MAX_COUNT) for kind, number in document["changed"].items()},
+        )
+        return State(str(document["hardware"]), str(document["method"]), history)
+    except KeyError as error:
+        raise Damaged(f"it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise Damaged(str(error)) from None
+
+
+def _result(entry: Any) -> Result:
+    samples = {
+        whole(int(cpu), 0, MAX_CPU): Sample(
+            Speed(*(real(part, 1 / MAX_RATIO / 2, MAX_RATIO * 2) for part in speed)), real(spread, 0, 1)
+        )
+        for cpu, (*speed, spread) in entry["samples"].items()
+    }
+    if not samples:
+        raise ValueError("a result has no samples")
+    stamp = Stamp(
+        whole(entry["round"], 0, MAX_COUNT), whole(entry["time"], 0, MAX_COUNT), Origin(entry["origin"])
+    )
+    return Result(Mode(entry["mode"]), stamp, real(entry["occupancy"], 0, 1), str(entry["software"]), samples)
+
+
+def real(value: Any, low: float, high: float) -> float:
+    if type(value) not in (int, float) or not low <= value <= high:
+        raise ValueError(f"{value!r:.40} is not a number from {low:g} to {high:g}")
+    return float(value)
+
+
+def whole(value: Any, low: int, high: int) -> int:
+    if not real(value, low, high).is_integer():
+        raise ValueError(f"{value} is not a whole number")
+    return int(value)
