@@ -1,0 +1,58 @@
+"""Picks the command, and turns errors into a message and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from corebench import BadInput, Failure, __version__
+
+PROGRAM = "condor_corebench"
+COMMANDS = {
+    "run": "measure this machine now and show the results",
+    "topology": "count threads, cores, packages and core kinds",
+    "config": "print the condor_config snippet for this installation",
+    "status": "show this node's results, and what the daemon is waiting for",
+    "remeasure": "ask the daemon for a round now",
+    "daemon": "the STARTD_CRON job; the startd runs this",
+}
+EPILOG = """\
+Start with `condor_corebench run`. Each command has its own --help.
+Exit status: 0 fine, 1 a finding or a failure, 2 a wrong call or bad input."""
+
+
+def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the named commands' modules are imported: start-up time counts, and so does the daemon's size."""
+    layout = argparse.RawDescriptionHelpFormatter
+    about = "A per-core CPU benchmark for HTCondor workers."
+    parser = argparse.ArgumentParser(PROGRAM, description=about, epilog=EPILOG, formatter_class=layout)
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, formatter_class=layout)
+        if name in loaded:
+            module = importlib.import_module(f"corebench.cli.{name}")
+            command.description = module.__doc__
+            command.set_defaults(main=module.main)
+            module.add_arguments(command)
+    return parser
+
+
+def main() -> int:
+    arguments = build_parser(sys.argv[1:3]).parse_args()
+    try:
+        status: int = arguments.main(arguments)
+        sys.stdout.flush()
+    except (BadInput, Failure) as error:
+        message = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(error))
+        print(f"{PROGRAM}: {message}", file=sys.stderr)
+        return 2 if isinstance(error, BadInput) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it flushes on exit
+        return 1
+    return status

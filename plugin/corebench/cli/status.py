@@ -1,0 +1,91 @@
+"""Show this node's stored results per core, their age and coverage, and what the
+daemon is waiting for. Exit status 1 if it is not running or is failing."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from dataclasses import replace
+
+from corebench.cli import options
+from corebench.cli.cores import describe_cores
+from corebench.cli.words import count, duration
+from corebench.condor import attributes
+from corebench.condor.adtext import plain
+from corebench.condor.attributes import Status
+from corebench.history.contact import Notice, read_notice
+from corebench.history.estimate import estimate
+from corebench.history.results import latest_by_core
+from corebench.history.store import Store
+from corebench.machine.files import HOST, parse_list
+from corebench.machine.limits import Limits, Quota
+from corebench.machine.node import Node, identity, read_node
+from corebench.machine.processes import started_s
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_state_dir(parser)
+    options.add_json(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    directory = options.state_dir(arguments)
+    notice = read_notice(directory)
+    node = _as_the_daemon_sees_it(read_node(HOST), notice)
+    loaded = Store(directory, identity(node)).load()
+    offered = notice.offered if notice else max(1, node.usable_count)
+    scores = estimate(loaded.history, node, offered)
+    daemon = notice if notice and started_s(HOST, notice.pid) == notice.since else None
+    status = attributes.status_of(scores, daemon.status == Status.FAILED) if daemon else Status.STALE
+    values = attributes.build(node, scores, status).values
+    cores = describe_cores(loaded.history, node, offered, {}, keep=1)
+    times = [
+        result.stamp.time
+        for core, result in latest_by_core(loaded.history, node.topology).items()
+        if node.usable.intersection(core)
+    ]
+    if arguments.json:
+        details = {
+            "running": daemon is not None,
+            "waiting_for": daemon.waiting_for if daemon else None,
+            "next_round": daemon.next_round if daemon else None,
+            "coverage": len(times) / max(1, len(cores)),
+            "state_dir": str(directory),
+            "state_problem": loaded.problem,
+            "cores": [vars(core) for core in cores],
+        }
+        print(json.dumps({**values, attributes.REPLACED: daemon.replaced if daemon else None, **details}))
+    else:
+        from corebench.cli import display
+
+        ages = (
+            f", {duration(time.time() - max(times))} to {duration(time.time() - min(times))} old"
+            if times
+            else ""
+        )
+        rows = [
+            ("Daemon", _doing(daemon)),
+            ("Coverage", f"{len(times)} of {count(len(cores), 'core')}{ages}"),
+            ("Replaces", daemon.replaced if daemon else ""),
+            ("State", loaded.problem or str(directory)),
+        ]
+        display.show_node(node, cores, values, offered, ages=True)
+        display.console().print("", display.labelled([(label, plain(text)) for label, text in rows if text]))
+    return int(status in (Status.STALE, Status.FAILED))
+
+
+def _as_the_daemon_sees_it(node: Node, notice: Notice | None) -> Node:
+    """The caller's shell may be under other limits than the startd."""
+    if notice is None:
+        return node
+    return replace(
+        node, limits=Limits(parse_list(notice.usable), None, (Quota(notice.usable_count, HOST, HOST),))
+    )
+
+
+def _doing(daemon: Notice | None) -> str:
+    if daemon is None:
+        return "not running, or unable to write its state"
+    when = f", in {duration(daemon.next_round - time.time())}" if daemon.next_round else ""
+    return f"pid {daemon.pid}, {daemon.status}; waiting for {daemon.waiting_for}{when}"

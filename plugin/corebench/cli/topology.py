@@ -1,0 +1,112 @@
+"""Count threads, cores, packages and core kinds from sysfs, and the CPUs that
+affinity, cpuset and quota leave to this process."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from corebench.cli import options
+from corebench.cli.words import count
+from corebench.condor.adtext import plain
+from corebench.machine import cpuinfo
+from corebench.machine.files import CPU_DIR, HOST, format_list, read
+from corebench.machine.node import Node, read_node
+
+Row = tuple[str, str]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--explain", action="store_true", help="show what was read, and what HTCondor would count"
+    )
+    parser.add_argument(
+        "--sysroot",
+        type=Path,
+        default=HOST,
+        metavar="DIR",
+        help="read DIR/sys and DIR/proc, a copy of a machine's",
+    )
+    options.add_json(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    node = read_node(arguments.sysroot)
+    explanation = list(_explanation(node)) if arguments.explain else []
+    if arguments.json:
+        print(json.dumps({**_as_json(node), **({"explanation": dict(explanation)} if explanation else {})}))
+        return 0
+    for label, text in [*_summary(node), *([("", ""), *explanation] if explanation else [])]:
+        print(textwrap.fill(plain(text), 80, initial_indent=f"{label:<10}", subsequent_indent=" " * 10))
+    return 0
+
+
+def _as_json(node: Node) -> dict[str, object]:
+    topology = node.topology
+    return {
+        "threads": len(topology.cpus),
+        "cores": len(topology.cores),
+        "packages": len(topology.packages) if topology.packages else None,
+        "siblings": topology.cores,
+        "kinds": [kind.cpus for kind in topology.kinds],
+        "offline": topology.offline,
+        "usable": sorted(node.usable),
+        "usable_count": node.usable_count,
+        "quota": node.limits.quota_cpus if node.limits.quotas else None,
+    }
+
+
+def _summary(node: Node) -> Iterator[Row]:
+    topology = node.topology
+    yield "Threads", f"{len(topology.cpus)} (CPU {format_list(topology.cpus)})"
+    yield "Cores", str(len(topology.cores))
+    yield "Packages", str(len(topology.packages)) if topology.packages else "unknown"
+    for kind in topology.kinds:
+        names = [kind.name if len(topology.kinds) > 1 else None, kind.model]
+        size = f"{count(len(kind.cores), 'core')} (CPU {format_list(kind.cpus)})"
+        yield "Kind", ", ".join(filter(None, [*names, size]))
+    if topology.offline:
+        yield "Offline", f"CPU {format_list(topology.offline)}"
+    quota = f", under a quota of {node.limits.quota_cpus:g}" if node.limits.quotas else ""
+    yield "Usable", f"{node.usable_count} (CPU {format_list(node.usable) or 'none'}{quota})"
+
+
+def _explanation(node: Node) -> Iterator[Row]:
+    topology, limits = node.topology, node.limits
+    listed = read(node.root / CPU_DIR / "online")
+    source = (
+        f"/{CPU_DIR}/online lists {listed}" if listed else "there is no list, so the cpuN directories count"
+    )
+    yield "online", f"{source}: {count(len(topology.cpus), 'thread')}."
+    shapes = Counter(map(len, topology.cores))
+    examples = {len(core): core for core in reversed(topology.cores)}
+    sets = (
+        f"{count(n, 'set')} of {size} (the first is {format_list(examples[size])})"
+        for size, n in shapes.items()
+    )
+    yield (
+        "siblings",
+        f"cpuN/topology/thread_siblings gives {', '.join(sets)}: {count(len(topology.cores), 'core')}.",
+    )
+    ids = f"has {count(len(topology.packages), 'value')}" if topology.packages else "is missing or -1"
+    yield "packages", f"cpuN/topology/physical_package_id {ids}."
+    yield "kinds", f"{count(len(topology.kinds), 'kind')}, from {topology.kind_source}."
+    for label, mask in (("affinity", limits.affinity), ("cpuset", limits.cpuset)):
+        yield label, f"allows CPU {format_list(mask)}." if mask else "none found."
+    quotas = [f"/{quota.directory.relative_to(node.root)} allows {quota.cpus:g}" for quota in limits.quotas]
+    yield "quota", f"{'; '.join(quotas) or 'none found in our cgroup or its ancestors'}."
+    stock = cpuinfo.stock_count(cpuinfo.read_records(node.root))
+    if stock is None:
+        yield "cpuinfo", "/proc/cpuinfo has no processor records to count."
+    elif (stock.threads, stock.cores) == (len(topology.cpus), len(topology.cores)):
+        yield "cpuinfo", "counting from /proc/cpuinfo, as HTCondor does, gives the same."
+    else:
+        figures = f"{count(stock.threads, 'thread')} and {count(stock.cores, 'core')}"
+        yield (
+            "cpuinfo",
+            f"DIFFERS: counting from /proc/cpuinfo, as HTCondor does, gives {figures} ({stock.rule}).",
+        )

@@ -1,0 +1,1 @@
+"""When to measure, the loop that does it, and its log."""

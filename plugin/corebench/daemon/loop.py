@@ -1,0 +1,204 @@
+"""The daemon's one loop. It sleeps, looks and acts; the planner decides."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import time
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+import corebench
+from corebench import Failure
+from corebench.condor import attributes
+from corebench.condor.config import Config, read_config
+from corebench.daemon import planner
+from corebench.daemon.alarms import Alarms, Stop
+from corebench.daemon.attempt import attempt, log_attempt
+from corebench.daemon.journal import Event, Journal
+from corebench.daemon.keeper import Keeper
+from corebench.daemon.publisher import Publisher
+from corebench.history import rolling
+from corebench.history.contact import Notice, Request
+from corebench.history.estimate import estimate, unmeasured_kinds
+from corebench.history.results import History
+from corebench.machine import activity
+from corebench.machine.files import format_list
+from corebench.machine.node import identity, read_node
+from corebench.machine.processes import started_s
+from corebench.measure.guard import job_sandboxes
+
+STDOUT = 1
+LOOK_S = 0.25
+MAX_SLEEP_S = 15.0  # how soon hot-plug, a new cpuset, a clock step or an upgrade is noticed
+RECONFIG_GAP_S = 1.0
+CONFIG_RETRY_S = 30.0
+CRASH_REST_S = 300.0  # the startd restarts us without back-off
+
+
+def serve(root: Path) -> int:
+    journal = Journal(Path.cwd())  # the startd starts us in $(LOG)
+    alarms = Alarms(STDOUT)
+    try:
+        try:
+            Daemon(root, _first_config(alarms, journal), alarms, journal).run()
+        except BrokenPipeError:
+            raise Stop("the startd closed our output") from None
+        except Exception:
+            journal.log(Event.FAILED, f"Restarting in {CRASH_REST_S:.0f} s after: {traceback.format_exc()}")
+            alarms.sleep(CRASH_REST_S)
+    except Stop as stop:
+        journal.log(Event.STOPPED, f"Stopping: {stop}")
+        return 0
+    return 1
+
+
+def _first_config(alarms: Alarms, journal: Journal) -> Config:
+    """Without one we would not know what we may replace, so nothing is published until it reads."""
+    while True:
+        try:
+            return read_config()
+        except Failure as failure:
+            journal.log_once(Event.CONDOR_TROUBLE, str(failure))
+            alarms.sleep(CONFIG_RETRY_S)
+
+
+def _installation() -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = os.stat(corebench.__file__)
+        return status.st_ino, status.st_mtime_ns
+    return None
+
+
+class Daemon:
+    def __init__(self, root: Path, config: Config, alarms: Alarms, journal: Journal) -> None:
+        self._config, self._alarms, self._journal = config, alarms, journal
+        self._installation, self._since = _installation(), started_s(root, os.getpid()) or 0.0
+        self._configured_at = time.monotonic()
+        self._node = read_node(root)
+        self._publisher = Publisher(STDOUT, journal)
+        self._keeper = Keeper(config.knobs.state_dir, identity(self._node), journal, History())
+        self._agenda = planner.Agenda(0.0)
+        self._built: tuple[object, attributes.Ad] | None = None
+
+    def run(self) -> None:
+        self._announce(Event.STARTED, f"htcondor-corebench {corebench.__version__} started")
+        self._keeper.claim()
+        self._agenda = self._resumed()
+        while True:
+            self._follow_changes()
+            self._publish()
+            self._publisher.talk_to_startd(self._config)
+            if self._keeper.may_measure and time.monotonic() >= self._agenda.due:
+                self._publish()
+                self._step()
+            self._publish()
+            self._sleep()
+
+    @property
+    def _offered(self) -> int:
+        """NUM_CPUS takes effect only when the startd starts, so the startd's own word comes first."""
+        slots = self._publisher.slots
+        return (slots.cpus if slots else None) or self._config.num_cpus or max(1, self._node.usable_count)
+
+    def _step(self) -> None:
+        config, history = self._config, self._keeper.history
+        self._agenda = agenda = planner.open_round(self._agenda, history, time.monotonic())
+        assert agenda.round
+        seen = activity.watch(self._node.root, self._node.limits.quotas, LOOK_S)
+        view = planner.View(
+            self._node, seen, self._offered, bool(job_sandboxes(config.job_dirs)), config.load_sensitive
+        )
+        run = planner.choose(agenda, history, view)
+        if run is None:
+            now, chance = time.monotonic(), random.random()
+            self._agenda = planner.after_look(agenda, history, view, now, config.knobs.interval, chance)
+            return
+        done = attempt(run, view, agenda.round.number, job_dirs=config.job_dirs)
+        self._agenda = planner.after_run(agenda, run, done.rejection, done.cpu_s, time.monotonic())
+        if done.results:
+            self._keeper.keep(rolling.add(history, done.results, self._node.topology))
+            if agenda.round.requested:
+                self._publisher.hurry()
+        log_attempt(self._journal, done)
+
+    def _publish(self) -> None:
+        history, agenda, node = self._keeper.history, self._agenda, self._node
+        facts = (history, node, self._offered, agenda.failing)
+        if self._built is None or self._built[0] != facts:
+            scores = estimate(history, node, self._offered)
+            self._built = facts, attributes.build(node, scores, attributes.status_of(scores, agenda.failing))
+        self._publisher.publish(self._built[1], self._config)
+
+    def _sleep(self) -> None:
+        assert self._built
+        agenda, now = self._agenda, time.monotonic()
+        self._keeper.post(
+            Notice(
+                os.getpid(),
+                self._since,
+                str(self._built[1].values[attributes.STATUS]),
+                agenda.waiting_for,
+                None if agenda.round else round(time.time() - now + agenda.due),
+                self._offered,
+                format_list(self._node.usable),
+                self._node.usable_count,
+                str(self._publisher.replacements.get(attributes.REPLACED, "")),
+            )
+        )
+        wakes = [now + MAX_SLEEP_S, self._publisher.due]
+        if self._keeper.may_measure:
+            wakes.append(agenda.due)
+        if self._alarms.reconfig:
+            wakes.append(self._configured_at + RECONFIG_GAP_S)
+        requests = self._alarms.sleep(min(wakes) - now, self._keeper.requests)
+        if Request.MEASURE.value in requests:
+            self._agenda = planner.open_round(agenda, self._keeper.history, time.monotonic(), requested=True)
+
+    def _follow_changes(self) -> None:
+        if _installation() != self._installation:
+            raise Stop("our files were upgraded or removed")  # workers would mix old code with new
+        if self._alarms.reconfig and time.monotonic() >= self._configured_at + RECONFIG_GAP_S:
+            self._reconfigure()
+        old, self._node = self._node, read_node(self._node.root, self._node)
+        hardware = self._keeper.store.hardware if self._node is old else identity(self._node)
+        if (self._node.usable, self._node.usable_count) != (old.usable, old.usable_count):
+            usable = format_list(self._node.usable)
+            message = f"Online now: CPU {format_list(self._node.topology.cpus)}; usable: {usable}"
+            self._journal.log(Event.CPUS_CHANGED, message, cpu=usable)
+        same_hardware = hardware == self._keeper.store.hardware
+        if not same_hardware or self._config.knobs.state_dir != self._keeper.store.directory:
+            self._keeper.release()
+            history = self._keeper.history if same_hardware else History()
+            self._keeper = Keeper(self._config.knobs.state_dir, hardware, self._journal, history)
+        self._keeper.claim()
+        if self._node is not old and unmeasured_kinds(self._keeper.history, self._node):
+            self._agenda = replace(self._agenda, due=time.monotonic())
+
+    def _reconfigure(self) -> None:
+        self._alarms.reconfig = False
+        old = self._config
+        try:
+            self._config = read_config()
+        except Failure as failure:
+            self._journal.log_once(Event.CONDOR_TROUBLE, f"{failure}; keeping the last settings")
+        self._configured_at = time.monotonic()
+        self._publisher.reconfigured()
+        if (self._config.knobs, self._config.problems) != (old.knobs, old.problems):
+            self._announce(Event.CONFIGURED, "Reconfigured")
+        if self._config.knobs.interval != old.knobs.interval and not self._agenda.round:
+            self._agenda = replace(self._agenda, due=self._resumed().due)
+
+    def _announce(self, event: Event, what: str) -> None:
+        knobs = self._config.knobs
+        self._journal.directory = self._config.log_dir or knobs.state_dir
+        settings = f"interval {knobs.interval} s, stock {knobs.stock.value}, state in {knobs.state_dir}"
+        self._journal.log(event, f"{what}: {settings}")
+        for problem in self._config.problems:
+            self._journal.log_once(Event.BAD_KNOB, problem)
+
+    def _resumed(self) -> planner.Agenda:
+        interval_s = self._config.knobs.interval
+        return planner.resume(self._keeper.history, self._node, time.monotonic(), time.time(), interval_s)

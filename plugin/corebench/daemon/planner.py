@@ -1,0 +1,237 @@
+"""Decides what to measure next, and when to look again. Pure: no clock, no I/O, no randomness.
+
+A round opens when it is due and closes when it has a result and nothing more to do, or when its
+CPU budget is spent. On a full node it stays open, looking for a gap, at no cost but the looks.
+Times are on the caller's monotonic clock.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
+
+from corebench.history import rolling
+from corebench.history.estimate import unmeasured_kinds
+from corebench.history.results import History, latest_by_core, of_kind, of_node
+from corebench.machine.activity import Activity
+from corebench.machine.files import Cpus
+from corebench.machine.node import Node
+from corebench.measure.runs import Mode, Reason, Rejection, Run
+
+IDLE_SHARE = 0.2
+QUOTA_SLACK_CPUS = 0.1  # we and the startd use a little ourselves
+ROUND_BUDGET_S = 1.5  # CPU time after which a round starts no further run on a core
+MIN_CHARGE_S = 0.2  # so that runs which end at once are bounded too
+NODE_RUN_ROUNDS = 24  # between whole-node runs, once there are enough for a median
+QUIET_WORKERS = 3  # one sample of the load average then adds 0.24; desktop policies act at 0.3
+PATIENCE = 3  # setbacks before a provisional result, and failures before the status says so
+LINGER = 8  # looks for an idle node at start-up, which outlast the stock benchmarks
+FIRST_RETRY_S, MAX_RETRY_S = 0.25, 15.0
+JITTER = 0.1
+
+
+@dataclass(frozen=True)
+class View:
+    node: Node
+    activity: Activity
+    offered: int
+    jobs: bool = False
+    load_sensitive: bool = False
+
+    @cached_property
+    def idle_cores(self) -> list[Cpus]:
+        """The usable CPUs of each core whose siblings, ours or not, are all idle."""
+        idle = {cpu for cpu, share in self.activity.busy.items() if share <= IDLE_SHARE}
+        return [core for core in self.node.cores if idle.issuperset(self.node.topology.core_of[core[0]])]
+
+    def has_room(self, workers: int) -> bool:
+        """Under a quota, an idle core is not free: the time would come out of the jobs' allowance."""
+        return workers <= self.activity.quota_room_cpus + QUOTA_SLACK_CPUS
+
+    @property
+    def node_is_idle(self) -> bool:
+        loaded = self.node.loaded_cpus(self.offered)
+        return not self.jobs and len(self.idle_cores) == len(self.node.cores) and self.has_room(len(loaded))
+
+    @property
+    def obstacle(self) -> str:
+        if not self.node.usable:
+            return "a usable CPU: affinity and cpuset leave none online"
+        return "an idle core" if self.has_room(1) else "a whole CPU of room in the cgroup's quota"
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    requested: bool = False
+    spent_s: float = 0.0
+    tried: tuple[Run, ...] = ()
+    finished: tuple[Run, ...] = ()  # those that were accepted
+    setbacks: int = 0  # looks and runs in a row that gave nothing
+
+
+@dataclass(frozen=True)
+class Agenda:
+    due: float
+    round: Round | None = None
+    waiting_for: str = "the next round"
+    has_shared: bool = False
+    failures: int = 0  # in a row
+    node_setbacks: int = 0
+    node_from_round: int = 0
+
+    @property
+    def failing(self) -> bool:
+        return self.failures >= PATIENCE
+
+
+def resume(history: History, node: Node, now: float, wall_time: float, interval_s: float) -> Agenda:
+    """A restart measures no sooner than the last process would have, whichever way the clock has gone."""
+    if not history.results or any(not of_kind(history, kind, Mode.LONE) for kind in node.kinds):
+        return Agenda(now)
+    return Agenda(now + min(max(history.results[-1].stamp.time + interval_s - wall_time, 0), interval_s))
+
+
+def open_round(agenda: Agenda, history: History, now: float, requested: bool = False) -> Agenda:
+    if agenda.round and not requested:
+        return agenda
+    return replace(agenda, due=now, round=Round(history.last_round + 1, requested))
+
+
+def choose(agenda: Agenda, history: History, view: View) -> Run | None:
+    round_ = agenda.round
+    assert round_
+    missing = unmeasured_kinds(history, view.node)
+    if missing and round_.setbacks >= PATIENCE and not agenda.has_shared and not agenda.failures:
+        return shared_run(history, view)
+    runs = core_runs(history, view, round_)
+    if round_.spent_s >= ROUND_BUDGET_S and (round_.setbacks or not missing):
+        runs = []
+    if runs and is_first_of_its_kind(history, view.node, runs[0]):
+        return runs[0]
+    if not missing and view.node_is_idle and _wants_node_run(agenda, history, view):
+        return Run(Mode.NODE, view.node.loaded_cpus(view.offered))
+    return runs[0] if runs else None
+
+
+def shared_run(history: History, view: View) -> Run:
+    """The least busy CPU of each kind that has no result."""
+    kinds = unmeasured_kinds(history, view.node)
+    usable = (sorted(view.node.usable.intersection(kind.cpus)) for kind in kinds)
+    return Run(
+        Mode.SHARED, tuple(min(cpus, key=lambda cpu: view.activity.busy.get(cpu, 1)) for cpus in usable)
+    )
+
+
+def core_runs(history: History, view: View, round_: Round) -> list[Run]:
+    """What could be run on an idle core now, best first.
+
+    Unmeasured kinds lead. Then come a lone core and a full core of each kind, then more lone cores,
+    the longest unmeasured first. A core that was just tried in vain goes to the back.
+    """
+    if not view.idle_cores:
+        return []
+    topology = view.node.topology
+    latest = latest_by_core(history, topology)
+    measured = {(kind.name, mode) for kind in topology.kinds for mode in Mode if of_kind(history, kind, mode)}
+    done = Counter(
+        (topology.kind_of[run.cpus[0]].name, run.mode)
+        for run in round_.finished
+        if run.cpus[0] in topology.kind_of
+    )
+    ranked = []
+    for core in view.idle_cores:
+        kind, whole = topology.kind_of[core[0]].name, topology.core_of[core[0]]
+        age = latest[whole].stamp.round if whole in latest else -1
+        runs = [Run(Mode.LONE, core[:1])]
+        if len(core) > 1 and core == whole and not done[kind, Mode.CORE]:
+            runs.append(Run(Mode.CORE, core))
+        for run in runs:
+            if run not in round_.finished and view.has_room(len(run.cpus)):
+                rank = (
+                    (kind, run.mode) in measured,
+                    round_.tried.count(run),
+                    done[kind, run.mode],
+                    len(run.cpus),
+                    age,
+                )
+                ranked.append((rank, run))
+    return [run for _, run in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def is_first_of_its_kind(history: History, node: Node, run: Run) -> bool:
+    return not of_kind(history, node.topology.kind_of[run.cpus[0]], run.mode)
+
+
+def _wants_node_run(agenda: Agenda, history: History, view: View) -> bool:
+    round_, cpus = agenda.round, view.node.loaded_cpus(view.offered)
+    assert round_
+    if not cpus or (view.load_sensitive and len(cpus) > QUIET_WORKERS):
+        return False
+    tries = sum(run.mode is Mode.NODE for run in round_.tried)
+    if tries >= PATIENCE or any(run.mode is Mode.NODE for run in round_.finished):
+        return False
+    if round_.requested or tries:
+        return True
+    if round_.number < agenda.node_from_round:
+        return False
+    runs = of_node(history, cpus)
+    if len(runs) < rolling.NODE_WINDOW:
+        return True
+    surprising = abs(runs[-1].total / median(run.total for run in runs) - 1) > rolling.CHANGE
+    return surprising or round_.number - runs[-1].stamp.round >= NODE_RUN_ROUNDS
+
+
+def after_run(agenda: Agenda, run: Run, rejection: Rejection | None, cpu_s: float, now: float) -> Agenda:
+    round_ = agenda.round
+    assert round_
+    failed = rejection is not None and rejection.reason.is_failure
+    round_ = replace(
+        round_,
+        spent_s=round_.spent_s + (0 if run.mode is Mode.NODE else max(cpu_s, MIN_CHARGE_S)),
+        tried=(*round_.tried, run),
+        finished=(*round_.finished, run) if rejection is None else round_.finished,
+        setbacks=round_.setbacks + 1 if rejection else 0,
+    )
+    if run.mode is Mode.NODE:
+        setbacks = agenda.node_setbacks + 1 if rejection else 0
+        rest = min(2 ** min(setbacks // PATIENCE, 8), NODE_RUN_ROUNDS)
+        agenda = replace(agenda, node_setbacks=setbacks, node_from_round=round_.number + rest)
+    started = rejection is None or rejection.reason is not Reason.NO_MEMORY
+    return replace(
+        agenda,
+        due=now + (_retry_s(round_.setbacks) if rejection else 0),
+        round=round_,
+        waiting_for=f"another try after: {rejection.detail}" if rejection else "the round to end",
+        has_shared=agenda.has_shared or (run.mode is Mode.SHARED and started),
+        failures=agenda.failures + failed if rejection else 0,
+    )
+
+
+def after_look(
+    agenda: Agenda, history: History, view: View, now: float, interval_s: float, chance: float
+) -> Agenda:
+    """Nothing was chosen: close the round, or look again later. `chance` is uniform in 0 to 1."""
+    round_ = agenda.round
+    assert round_
+    jitter = 1 + JITTER * (2 * chance - 1)
+    measured = any(run.mode is not Mode.SHARED for run in round_.finished)
+    incomplete = bool(unmeasured_kinds(history, view.node)) and round_.setbacks < PATIENCE
+    lingering = (
+        not view.jobs
+        and round_.setbacks < LINGER
+        and (round_.requested or not of_node(history, view.node.loaded_cpus(view.offered)))
+        and _wants_node_run(agenda, history, view)
+    )
+    if (measured or round_.spent_s >= ROUND_BUDGET_S) and not incomplete and not lingering:
+        return replace(agenda, due=now + interval_s * jitter, round=None, waiting_for="the next round")
+    round_ = replace(round_, setbacks=round_.setbacks + 1)
+    waiting_for = "the whole node to be idle" if measured and lingering else view.obstacle
+    delay_s = min(_retry_s(round_.setbacks), interval_s) * jitter
+    return replace(agenda, due=now + delay_s, round=round_, waiting_for=waiting_for)
+
+
+def _retry_s(setbacks: int) -> float:
+    return min(FIRST_RETRY_S * 2.0 ** min(setbacks - 1, 16), MAX_RETRY_S)
