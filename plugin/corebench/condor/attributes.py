@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from corebench.measure.method import METHOD, REFERENCE_KFLOPS, REFERENCE_MIPS
 from corebench.measure.scores import Scores
 
 INT32_MAX = 2**31 - 1  # condor_status -server cuts larger figures to 32 bits
-MIN_SCORE = 0.01
+MIN_SCORE = 1 / 1024
 MAX_KINDS, MAX_MODEL_CHARS = 8, 64  # keep an ad within one atomic write
 
 SCORE, STATUS, METHOD_ID = "CoreBenchScore", "CoreBenchStatus", "CoreBenchMethod"
@@ -46,12 +47,14 @@ def status_of(scores: Scores | None, failing: bool) -> Status:
 def build(node: Node, scores: Scores | None, status: Status) -> Ad:
     clamped: dict[str, float] = {}
 
-    def ranged(name: str, value: float | None, low: float, digits: int | None) -> dict[str, Value]:
+    def ranged(name: str, value: float | None, whole: bool = False) -> dict[str, Value]:
         if value is None:
             return {name: None}
+        low = 1 if whole else MIN_SCORE
         if not low <= value <= INT32_MAX:
             clamped[name] = value
-        return {name: round(float(min(max(value, low), INT32_MAX)), digits)}
+        value = min(max(value, low), INT32_MAX)
+        return {name: round(value) if whole else _short_in_binary(value)}
 
     def describe(kind: Kind) -> Value:
         measured = scores.kinds.get(kind.name) if scores else None
@@ -60,18 +63,18 @@ def build(node: Node, scores: Scores | None, status: Status) -> Ad:
             "Model": plain(kind.model, MAX_MODEL_CHARS) if kind.model else None,
             "Cores": len(kind.cores),
             "Threads": len(kind.cpus),
-            **ranged("Score", measured.loaded if measured else None, MIN_SCORE, 2),
-            **ranged("PeakScore", measured.peak.score if measured else None, MIN_SCORE, 2),
+            **ranged("Score", measured.loaded if measured else None),
+            **ranged("PeakScore", measured.peak.score if measured else None),
         }
 
     topology, peak = node.topology, scores.peak if scores else None
     values: dict[str, Value] = {
-        **ranged(SCORE, scores.per_cpu if scores else None, MIN_SCORE, 2),
-        **ranged("CoreBenchNodeScore", scores.total if scores else None, MIN_SCORE, 2),
-        **ranged("CoreBenchPeakScore", peak.score if peak else None, MIN_SCORE, 2),
+        **ranged(SCORE, scores.per_cpu if scores else None),
+        **ranged("CoreBenchNodeScore", scores.total if scores else None),
+        **ranged("CoreBenchPeakScore", peak.score if peak else None),
         "CoreBenchLoadMeasured": scores.load_measured if scores else None,
-        **ranged(STOCK["KFlops"], REFERENCE_KFLOPS * peak.floating if peak else None, 1, None),
-        **ranged(STOCK["Mips"], REFERENCE_MIPS * peak.integer if peak else None, 1, None),
+        **ranged(STOCK["KFlops"], REFERENCE_KFLOPS * peak.floating if peak else None, whole=True),
+        **ranged(STOCK["Mips"], REFERENCE_MIPS * peak.integer if peak else None, whole=True),
         "CoreBenchThreads": len(topology.cpus),
         "CoreBenchCores": len(topology.cores),
         "CoreBenchPackages": len(topology.packages) if topology.packages else None,
@@ -83,6 +86,12 @@ def build(node: Node, scores: Scores | None, status: Status) -> Ad:
         METHOD_ID: METHOD,
     }
     return Ad(values, clamped)
+
+
+def _short_in_binary(score: float) -> float:
+    """Within 0.2 %, and printed by HTCondor as it is: 97.375, where 97.4 would be 97.40000000000001."""
+    step = min(1 / 8, 2.0 ** (math.frexp(score)[1] - 9))
+    return round(score / step) * step
 
 
 def expiring(values: Mapping[str, Value], deadline: int) -> dict[str, Value]:

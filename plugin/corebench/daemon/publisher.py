@@ -22,6 +22,7 @@ from corebench.measure.scores import MOVED
 TAG, STOCK_TAG = "corebench", "corebench_stock"
 MAX_HEARTBEAT_S = 300
 CLOCK_STEP_S = 5
+SLACK_S = 10
 UPDATE_GAP_S = 3.0  # the least time between forced collector updates
 WATCH_S, WATCH_FOR_S = 2.5, 120  # how often, and how long after a start, we look for stock's figures
 RECHECK_S = 600
@@ -107,7 +108,7 @@ class Publisher:
     def _write(self, values: Mapping[str, Value], config: Config, update: bool = False) -> None:
         heartbeat_s = min(config.knobs.interval, MAX_HEARTBEAT_S)
         # The collector's copy may be one heartbeat and one update old; allow for one of each lost.
-        deadline = int(time.time()) + 2 * (heartbeat_s + config.update_interval_s) + 30
+        deadline = int(time.time()) + 2 * (heartbeat_s + config.update_interval_s) + SLACK_S
         os.write(self._out, cron_ad(attributes.expiring(values, deadline), TAG, update))
         self._written, self._heartbeat_at = values, time.monotonic() + heartbeat_s
         self._clock_offset = time.time() - time.monotonic()

@@ -36,7 +36,7 @@ class Stamp:
 class Result:
     mode: Mode
     stamp: Stamp
-    occupancy: float  # how busy the node's other cores were, 0 to 1
+    occupancy: float  # how busy the package's other cores were, 0 to 1
     software: str
     samples: Mapping[int, Sample]
 
@@ -86,7 +86,10 @@ def results_of(
 ) -> list[Result]:
     def occupancy(cpus: Iterable[int]) -> float:
         ours = {sibling for cpu in cpus for sibling in topology.core_of[cpu]}
-        return round(fmean([share for cpu, share in busy.items() if cpu not in ours] or [0.0]), 3)
+        # Clocks and caches are a package's affair, unless a VM makes each CPU its own package.
+        near = {cpu for package in topology.packages or () if ours.intersection(package) for cpu in package}
+        others = (near - ours or set(topology.cpus) - ours) & busy.keys()
+        return round(fmean([busy[cpu] for cpu in others] or [0.0]), 3)
 
     if run.mode is not Mode.SHARED:
         return [Result(run.mode, stamp, occupancy(run.cpus), measurement.software, measurement.samples)]

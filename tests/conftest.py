@@ -1,0 +1,7 @@
+import contextlib
+
+with contextlib.suppress(ImportError):  # the system tests do without it
+    from hypothesis import settings
+
+    settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
+    settings.load_profile("quick")

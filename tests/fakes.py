@@ -1,0 +1,64 @@
+"""Hardware that we lack: sysfs trees, nodes and results made to order."""
+
+from pathlib import Path
+
+from corebench.history import rolling
+from corebench.history.results import History, Origin, Result, Stamp
+from corebench.machine.files import CPU_DIR, format_list
+from corebench.machine.kinds import Kind
+from corebench.machine.limits import Limits
+from corebench.machine.node import Node
+from corebench.machine.topology import Topology
+from corebench.measure.method import Speed
+from corebench.measure.runs import Mode, Sample
+
+SOFTWARE = "Python 3.9, numpy 1.20.1"
+
+
+def write(root, files):
+    for name, text in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    return root
+
+
+def sysfs(root, cores, package=lambda core: 0, khz=None, online=None):
+    cpus = [cpu for core in cores for cpu in core]
+    files = {"online": format_list(cpus if online is None else online), "present": format_list(cpus)}
+    for core in cores:
+        for cpu in core:
+            files[f"cpu{cpu}/topology/thread_siblings_list"] = format_list(core)
+            files[f"cpu{cpu}/topology/physical_package_id"] = package(core)
+            if khz:
+                files[f"cpu{cpu}/cpufreq/cpuinfo_max_freq"] = khz(core)
+    write(root / CPU_DIR, files)
+    return root
+
+
+def cores(count, threads=1, first=0):
+    return tuple(tuple(range(first + n * threads, first + (n + 1) * threads)) for n in range(count))
+
+
+def node(*kinds, limits=None, model="Test CPU"):
+    """Each argument is the cores of one kind, the fastest first."""
+    made = tuple(Kind(f"kind{n}", group, model, 5_000_000 >> n) for n, group in enumerate(kinds))
+    every = tuple(sorted(core for group in kinds for core in group))
+    package = tuple(cpu for core in every for cpu in core)
+    return Node(Path("/nonexistent"), Topology(every, (package,), made), limits or Limits())
+
+
+def sample(score):
+    return Sample(Speed(*[score / 100] * 4), 0.001)
+
+
+def result(number, cpus, score, mode=Mode.LONE, occupancy=0.0, origin=Origin.ROUND, software=SOFTWARE):
+    stamp = Stamp(number, 1_000_000 + 900 * number, origin)
+    return Result(mode, stamp, occupancy, software, {cpu: sample(score) for cpu in cpus})
+
+
+def history_of(machine, *results, start=None):
+    history = start or History()
+    for each in results:
+        history = rolling.add(history, [each], machine.topology)
+    return history

@@ -1,0 +1,257 @@
+"""Faults on real processes. The `start` fixture checks every ad that each daemon wrote."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from corebench.daemon.journal import FILE_BYTES, Event, Journal
+from tests.system.bare import Daemon, competitor
+from tests.system.pool import COMMAND, alive, sh, until
+
+CPUS = sorted(os.sched_getaffinity(0))
+ONCE = "COREBENCH_INTERVAL = 900"
+
+
+def stored(daemon):
+    return json.loads((daemon.state / "state.json").read_text())["results"]
+
+
+def strike(daemon, blow, text):
+    """Until the blow lands on a worker that had not just finished."""
+
+    def landed():
+        cpu, worker = daemon.worker()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            blow(cpu, worker)
+        until(lambda: not alive(worker), 30, pause=0.1)
+        time.sleep(0.2)
+        return text in daemon.log()
+
+    until(landed, 90)
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """A state directory as a daemon left it."""
+    daemon = Daemon(tmp_path_factory.mktemp("first"), ONCE).reaches("ok")
+    daemon.stop()
+    (daemon.state / "requests").unlink()
+    return daemon.state
+
+
+def test_workers_are_pinned_idle_class_and_single_threaded(start):
+    daemon = start(env={"OPENBLAS_NUM_THREADS": "8", "OMP_NUM_THREADS": "8"})
+
+    def loaded_worker():
+        with contextlib.suppress(psutil.NoSuchProcess, OSError):
+            cpu, worker = daemon.worker()
+            if "_multiarray_umath" in Path(f"/proc/{worker.pid}/maps").read_text():
+                oom = Path(f"/proc/{worker.pid}/oom_score_adj").read_text()
+                return worker.cpu_num() == cpu, worker.num_threads(), os.sched_getscheduler(worker.pid), oom
+        return None
+
+    assert until(loaded_worker, pause=0.05) == (True, 1, os.SCHED_IDLE, "1000\n")
+    assert "numpy" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
+
+
+@pytest.mark.parametrize(
+    ("number", "text"),
+    [
+        (signal.SIGKILL, "killed by signal 9"),
+        (signal.SIGSEGV, "killed by signal 11"),
+        (signal.SIGSTOP, "REASON=hung"),
+    ],
+)
+def test_a_worker_that_dies_or_hangs_leaves_the_old_value(start, number, text):
+    daemon = start().reaches("ok")
+    first = len(daemon.ads)
+    strike(daemon, lambda _, worker: worker.send_signal(number), text)
+    results = daemon.log().count("RESULT")
+    until(lambda: daemon.log().count("RESULT") > results)
+    assert all(ad["CoreBenchScore"] > 0 for ad in daemon.ads[first:])
+
+
+def test_workers_that_always_crash_are_not_hidden(start, tmp_path):
+    (tmp_path / "numpy.py").write_text("raise ImportError('half upgraded')")
+    launch = f"import sys; sys.path[:0] = ['{tmp_path}']; exec(open('{COMMAND}').read())"
+    daemon = start(ONCE, command=("python3", "-c", launch)).reaches("failed")
+    assert daemon.latest("CoreBenchScore") is None
+    assert "ImportError: half upgraded" in daemon.log()
+    assert daemon.command("status").returncode == 1
+
+
+def test_a_competitor_drives_the_worker_off(start):
+    def compete(cpu, worker):
+        with competitor(cpu):
+            until(lambda: not alive(worker), 5, pause=0.05)
+
+    strike(start(), compete, "REASON=contended")
+
+
+def test_a_job_starting_or_a_changed_affinity_voids_the_sample(start, tmp_path):
+    daemon = start()
+    strike(
+        daemon,
+        lambda _, worker: (time.sleep(0.02), (tmp_path / f"dir_{worker.pid}").mkdir()),
+        "REASON=job-started",
+    )
+    strike(daemon, lambda _, worker: worker.cpu_affinity(CPUS), "REASON=moved")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_nothing_is_left_a_second_after_a_signal_mid_round(start, number):
+    daemon = start().reaches("ok")
+    _, worker = daemon.worker()
+    worker.suspend()  # it cannot leave by itself
+    results = stored(daemon)
+    daemon.process.send_signal(number)
+    until(lambda: not alive(worker) and not alive(daemon.process), 1, pause=0.02)
+    assert stored(daemon) == results
+
+
+def test_a_closed_output_ends_the_daemon(tmp_path):
+    settings = {"CONDOR_CONFIG": os.devnull, "_CONDOR_LOG": str(tmp_path), "_CONDOR_LOCAL_DIR": str(tmp_path)}
+    with subprocess.Popen(
+        [COMMAND, "daemon"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=settings
+    ) as daemon:
+        assert select.select([daemon.stdout], [], [], 10)[0]
+        daemon.stdout.close()
+        assert (daemon.wait(10), daemon.stderr.read()) == (0, b"")
+
+
+def test_a_configuration_broken_on_reconfig_keeps_the_last_settings(start):
+    daemon = start().reaches("ok")
+    good = daemon.config.read_text()
+    daemon.config.write_text(good + "not a setting\n")
+    for _ in range(3):
+        daemon.process.send_signal(signal.SIGHUP)
+        time.sleep(1.2)
+    assert daemon.log().count("keeping the last settings") == 1
+    daemon.config.write_text(good + "COREBENCH_INTERVAL = 7\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.logs("Reconfigured: interval 7 s")
+
+
+def test_a_configuration_broken_from_the_start_publishes_nothing(start):
+    daemon = start("not a setting")
+    daemon.logs("cannot read condor_config")
+    assert not daemon.text
+    daemon.config.write_text(daemon.config.read_text().replace("not a setting", ""))
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.reaches("ok")
+
+
+@pytest.mark.parametrize("damage", [None, lambda data: data[: len(data) // 2], lambda data: os.urandom(300)])
+def test_stored_scores_are_in_the_first_ad_even_from_a_damaged_file(start, history, tmp_path, damage):
+    state = shutil.copytree(history, tmp_path / "state") / "state.json"
+    good = state.read_bytes()
+    if damage:
+        state.write_bytes(damage(good))
+    daemon = start(ONCE).reaches("ok")
+    assert daemon.ads[0]["CoreBenchLastRun"] == json.loads(good)["results"][-1]["time"]
+    assert state.read_bytes() == good
+    assert daemon.log().count("is damaged") == bool(damage)
+
+
+def test_a_newer_format_is_left_intact(start, tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/state.json").write_text(newer := '{"format": 99, "precious": true}')
+    daemon = start().reaches("ok")
+    assert (tmp_path / "state/state.json").read_text() == newer
+    assert daemon.log().count("format 99") == 1
+
+
+@pytest.mark.parametrize("fault", ["full", "read-only"])
+def test_a_bad_disk_costs_neither_scores_nor_history(start, history, tmp_path, fault):
+    state = tmp_path / "state"
+    state.mkdir()
+    sh("mount", "-t", "tmpfs", "-o", "size=64k", "none", state)
+    shutil.copytree(history, state, dirs_exist_ok=True)
+    before = (state / "state.json").read_bytes()
+    if fault == "full":
+        sh("dd", "if=/dev/zero", f"of={state}/filler", check=False)
+    else:
+        sh("mount", "-o", "remount,ro", state)
+    daemon = start()
+    until(lambda: daemon.log().count("RESULT") >= 2)
+    assert daemon.ads[0]["CoreBenchLastRun"] < daemon.latest("CoreBenchLastRun")
+    assert (state / "state.json").read_bytes() == before
+    assert daemon.log().count("Cannot write") == 1
+
+
+def test_the_clock_steps_either_way(start, tmp_path):
+    offset = tmp_path / "offset"
+    offset.write_text("+0")
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketime.so.1")
+    clock = {
+        "FAKETIME_TIMESTAMP_FILE": str(offset),
+        "FAKETIME_CACHE_DURATION": "1",
+        "DONT_FAKE_MONOTONIC": "1",
+    }
+    daemon = start(env={"LD_PRELOAD": str(library), **clock})
+    until(lambda: daemon.latest("CoreBenchLastRun"))
+    for days in (400, -400):
+        offset.write_text(f"{days:+}d")
+        until(lambda days=days: abs(daemon.latest("CoreBenchLastRun") - time.time() - days * 86400) < 100)
+        deadline = int(str(daemon.ads[-1].lookup("CoreBenchStatus")).split(">")[1].split(",")[0])
+        assert 0 < deadline - daemon.latest("CoreBenchLastRun") < 1000
+    rounds = [result["round"] for result in stored(daemon)]
+    assert rounds == sorted(rounds)
+    assert rounds[0] == 1
+
+
+def test_a_full_node_is_shared_once_and_then_left_alone(start):
+    with competitor(*CPUS):
+        first = start().reaches("provisional")
+        assert "waiting for an idle core" in until(
+            lambda: "idle" in (out := first.command("status").stdout) and out
+        )
+        first.process.terminate()
+        first.process.wait()
+        second = start().reaches("provisional")
+        time.sleep(6)
+        assert second.log().count("RESULT") + second.log().count("REJECTED") == 1
+    second.reaches("ok")
+    assert "provisional" not in {result["origin"] for result in stored(second)}
+
+
+def test_one_measurer_for_a_state_directory(start, tmp_path):
+    first = start().reaches("ok")
+    (tmp_path / "other").mkdir()
+    second = start(
+        f"COREBENCH_INTERVAL = 5\nCOREBENCH_STATE_DIR = {first.state}", tmp_path / "other"
+    ).reaches("ok")
+    seen = second.latest("CoreBenchLastRun")
+    until(lambda: second.latest("CoreBenchLastRun") > seen)
+    assert "RESULT" not in second.log()
+    first.process.kill()
+    second.logs("RESULT")
+
+
+def test_a_glidein_unprivileged_installed_anywhere_and_confined(start):
+    home = Path("/home/alice/glide in")
+    shutil.copytree("/usr/share/htcondor-corebench", home)
+    (home / "bench").write_text(Path(COMMAND).read_text().replace("/usr/share/htcondor-corebench", str(home)))
+    (home / "bench").chmod(0o755)
+    sh("chown", "-R", "alice", home)
+    assert f"EXECUTABLE = {home}/bench\n" in sh(home / "bench", "config", user="alice")
+    confined = ("taskset", "-c", str(CPUS[-1]), home / "bench")
+    daemon = start(f"NUM_CPUS = 1\n{ONCE}", home, command=confined, user="alice")
+    until(lambda: daemon.latest("CoreBenchLoadMeasured"))
+    assert (daemon.latest("CoreBenchUsableCpus"), daemon.latest("CoreBenchThreads")) == (1, os.cpu_count())
+    assert {cpu for result in stored(daemon) for cpu in result["samples"]} == {str(CPUS[-1])}
+
+
+def test_the_log_file_is_bounded(tmp_path):
+    for _ in range(1500):
+        Journal(tmp_path).log(Event.RESULT, "x" * 3000)
+    assert FILE_BYTES < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2 * FILE_BYTES

@@ -1,0 +1,192 @@
+"""The daemon under a real startd."""
+
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from corebench.daemon.journal import Event
+from tests.system.pool import COMMAND, LOG_DIR, ads, alive, journal, script, sh, stock, until
+
+FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
+SLEEPER = "executable = /bin/sleep\narguments = 600\ntransfer_executable = false"
+
+
+def test_defaults_with_the_real_stock_benchmarks(pool, journald):
+    pool.start().measured()
+    kflops, score, cores = sh("condor_status", "-af", "KFlops", "CoreBenchScore", "CoreBenchCores").split()
+    assert 0 < int(kflops) < 2**31
+    assert f"Cores     {cores}" in sh(COMMAND, "topology")
+    [entry, *_] = journal(f"MESSAGE_ID={Event.RESULT.message_id}", "COREBENCH_MODE=node")
+    assert float(score) == pytest.approx(float(entry["COREBENCH_SCORE"]), abs=0.1)
+    assert journal(f"COREBENCH_CPU={entry['COREBENCH_CPU']}", f"COREBENCH_SCORE={entry['COREBENCH_SCORE']}")
+    assert not journal("-p", "warning")
+    assert not (LOG_DIR / "CoreBenchLog").exists()
+    assert pool.daemon().username() == "condor"
+    assert "waiting for" in sh(COMMAND, "status", user="alice")
+    assert "ask as root" in sh("sh", "-c", f"{COMMAND} remeasure 2>&1", user="alice", check=False)
+
+
+def test_every_kind_of_slot_has_the_attributes_and_a_job_can_use_them(pool):
+    other = script("/tmp/site-cron", "echo 'SiteRan = true'")
+    pool.start(f"""{stock(kflops=-(2**31))}
+        NUM_CPUS = 4
+        SLOT_TYPE_1 = cpus=1, 25%
+        NUM_SLOTS_TYPE_1 = 1
+        SLOT_TYPE_1_PARTITIONABLE = false
+        SLOT_TYPE_1_START = false
+        SLOT_TYPE_2 = cpus=3, 75%
+        NUM_SLOTS_TYPE_2 = 1
+        SLOT_TYPE_2_PARTITIONABLE = true
+        STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) SITE
+        STARTD_CRON_SITE_EXECUTABLE = {other}
+        STARTD_CRON_SITE_PERIOD = 5s
+        STARTD_CRON_SITE_JOB_LOAD = 0.1""")
+    pool.running(pool.submit(f"{SLEEPER}\nrequirements = KFlops > 0\nrank = CoreBenchScore"))
+    names = (
+        "SlotType",
+        "SiteRan",
+        "CoreBenchScore",
+        "CoreBenchNodeScore",
+        "CoreBenchKinds[0].Cores",
+        *FIGURES,
+    )
+    slots = until(lambda: len(found := pool.slots(*names)) == 3 and found)
+    assert {slot["SlotType"] for slot in slots} == {"Static", "Partitionable", "Dynamic"}
+    for slot in slots:
+        assert slot["SiteRan"] is True
+        assert slot["KFlops"] == slot["CoreBenchKFlops"] > 0
+        assert slot["CoreBenchKinds[0].Cores"] > 0
+        assert slot["CoreBenchScore"] == pytest.approx(slot["CoreBenchNodeScore"] / 4, rel=0.01)
+
+
+@pytest.mark.parametrize("broken", [-(2**31), -1])
+def test_an_invalid_figure_is_repaired_and_stays_so_across_our_restart(pool, broken):
+    pool.start(stock(kflops=broken, seconds=2) + "STARTD_CRON_COREBENCH_PERIOD = 1s")
+    finished = until(lambda: pool.direct("LastBenchmark")["LastBenchmark"], pause=1)
+    slot = until(lambda: (found := pool.slot(*FIGURES))["CoreBenchReplaced"] and found, pause=1)
+    assert time.time() - finished <= 10
+    assert (slot["KFlops"], slot["Mips"], slot["CoreBenchReplaced"]) == (
+        slot["CoreBenchKFlops"],
+        55_000,
+        "KFlops",
+    )
+    old = pool.daemon()
+    old.kill()
+    seen = []
+    while pool.log().count("STARTED") < 2 or len(seen) < 15:
+        seen.append(pool.direct(*FIGURES))
+        assert seen[-1]["KFlops"] > 0 and seen[-1]["Mips"] == 55_000
+        if pool.log().count("STARTED") < 2:
+            seen.clear()
+        time.sleep(0.1)
+    assert pool.daemon() != old
+
+
+def test_replace_and_leave_follow_a_reconfig(pool):
+    def shows(replaced):
+        return until(
+            lambda: (found := pool.slot(*FIGURES))["CoreBenchReplaced"] == replaced and found, pause=1
+        )
+
+    pool.start(stock(kflops=-1) + "COREBENCH_STOCK = Replace")
+    slot, daemon = shows("KFlops,Mips"), pool.daemon()
+    assert (slot["KFlops"], slot["Mips"]) == (slot["CoreBenchKFlops"], slot["CoreBenchMips"])
+    pool.reconfigure("COREBENCH_STOCK = repair")
+    slot = shows("KFlops")
+    assert (slot["KFlops"], slot["Mips"]) == (slot["CoreBenchKFlops"], 55_000)
+    pool.reconfigure("COREBENCH_STOCK = leave")
+    slot = shows("")
+    assert (slot["KFlops"], slot["Mips"]) == (-1, 55_000)
+    assert pool.daemon() == daemon
+
+
+@pytest.mark.parametrize(
+    "config", ["RunBenchmarks = false", stock_silent := "BENCHMARKS_KFLOPS_EXECUTABLE = /bin/true"]
+)
+def test_missing_figures_are_supplied(pool, config):
+    pool.start(stock() + config)
+    slot = until(lambda: (found := pool.slot(*FIGURES))["KFlops"] and found, pause=1)
+    assert slot["KFlops"] == slot["CoreBenchKFlops"]
+    assert slot["Mips"] == (55_000 if config == stock_silent else slot["CoreBenchMips"])
+
+
+@pytest.mark.parametrize("executable", ["/nonexistent", "/bin/false"])
+def test_stock_figures_are_there_if_we_cannot_start(pool, executable):
+    pool.start(f"{stock()}STARTD_CRON_COREBENCH_EXECUTABLE = {executable}")
+    slot = until(lambda: (found := pool.slot(*FIGURES))["KFlops"] and found["Mips"] and found)
+    assert (slot["KFlops"], slot["Mips"], slot["CoreBenchKFlops"]) == (7_000_000, 55_000, None)
+
+
+def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
+    pool.start(stock()).measured()
+    assert sh("condor_config_val", "UPDATE_INTERVAL") == "300"
+    until(lambda: "the next round" in sh(COMMAND, "status"), pause=2)
+    time.sleep(5)
+    asked = int(time.time())
+    sh(COMMAND, "remeasure")
+    measured = until(
+        lambda: (at := pool.slot("CoreBenchLastRun")["CoreBenchLastRun"]) >= asked and at, pause=1.5
+    )
+    assert time.time() - measured <= 10
+
+
+def test_a_hundred_reconfigs_and_a_bad_knob(pool):
+    pool.start(stock() + "COREBENCH_INTERVAL = often")
+    until(lambda: pool.slot("CoreBenchScore")["CoreBenchScore"], pause=1)
+    daemon, files = pool.daemon(), pool.daemon().num_fds()
+    for _ in range(100):
+        sh("condor_reconfig", "-startd")
+    pool.reconfigure("COREBENCH_STOCK = replace")
+    until(lambda: pool.direct("CoreBenchReplaced").get("CoreBenchReplaced"))
+    assert pool.daemon() == daemon
+    until(lambda: daemon.num_fds() <= files)
+    assert pool.log().count("COREBENCH_INTERVAL = 'often' is not 5 to 604800 seconds; using 900") == 1
+    assert len(pool.log().splitlines()) < 25
+
+
+def test_a_stopped_startd_holds_nothing_up_and_a_dead_one_ends_us(pool):
+    pool.start(stock() + "COREBENCH_INTERVAL = 5")
+    until(lambda: pool.slot("CoreBenchScore")["CoreBenchScore"], pause=1)
+    daemon, startd = pool.daemon(), pool.process("condor_startd")
+    startd.suspend()
+    daemon.send_signal(signal.SIGHUP)
+    until(lambda: "no answer within" in pool.log())
+    results = pool.log().count("RESULT")
+    until(lambda: pool.log().count("RESULT") > results)
+    startd.resume()
+    assert pool.direct("CoreBenchStatus") == {"CoreBenchStatus": "ok"}
+    others = [process for process in pool.master.children(recursive=True) if process != daemon]
+    for process in [pool.master, *(process for process in others if "condor_" in process.name())]:
+        process.kill()
+    until(lambda: not alive(daemon), 10)
+    assert "the startd closed our output" in pool.log()
+
+
+def test_a_daemon_that_stays_dead_reads_as_stale(pool):
+    pool.start(stock() + "COREBENCH_INTERVAL = 5\nUPDATE_INTERVAL = 2\nSTARTD_CRON_COREBENCH_PERIOD = 1h")
+    until(lambda: pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "ok", pause=1)
+    pool.daemon().kill()
+    until(lambda: pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "stale", 40, pause=1)
+    assert pool.slot("CoreBenchScore")["CoreBenchScore"] > 0
+    assert "not running" in sh(COMMAND, "status", check=False)
+
+
+def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
+    until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.2, 240, pause=2)
+    pool.start(f"""{stock()}
+        use POLICY : Desktop
+        StartIdleTime = -2
+        KeyboardBusy = false
+        POLLING_INTERVAL = 1
+        UPDATE_INTERVAL = 2
+        COREBENCH_INTERVAL = 12""")
+    cluster = pool.submit(SLEEPER)
+    pool.running(cluster)
+    since, results = len((LOG_DIR / "StartLog").read_text()), pool.log().count("RESULT")
+    until(lambda: pool.log().count("RESULT") >= results + 4, 90, pause=2)
+    assert ads("condor_q", "-allusers", cluster, names=["JobStatus", "TotalSuspensions"]) == [
+        {"JobStatus": 2, "TotalSuspensions": 0}
+    ]
+    assert "-> Owner" not in (LOG_DIR / "StartLog").read_text()[since:]

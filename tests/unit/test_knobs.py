@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corebench import Failure
+from corebench.condor import knobs
+from corebench.condor.knobs import Knobs, Stock
+from corebench.condor.snippets import startd_snippet
+from tests.commands import corebench, corebench_json
+
+DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, Stock.REPAIR)
+
+
+def parse(**settings):
+    return knobs.parse({f"COREBENCH_{name}": text for name, text in settings.items()}, Path("/var"))
+
+
+@pytest.mark.parametrize(
+    "text", ["3600", "60 * 60", '"3600"', "3600  # hourly", "1h", "60 M", "03600", "3600.0", "3600\r"]
+)
+def test_an_interval_as_people_type_it(text):
+    found, problems = parse(INTERVAL=text)
+    assert (found.interval, problems) == (3600, [])
+
+
+@pytest.mark.parametrize(
+    "text", ["0", "-900", "1,500", "5K", "soon", "1/0", "900ms", "1 800", "010*6", "9" * 5000, "(", "nan"]
+)
+def test_a_bad_interval_gets_one_line_and_the_default(text):
+    found, [problem] = parse(INTERVAL=text)
+    assert found == DEFAULTS
+    assert problem.startswith("COREBENCH_INTERVAL = ")
+    assert problem.endswith("is not 5 to 604800 seconds; using 900")
+
+
+def test_words_in_any_case_and_empty_knobs():
+    assert parse(STOCK=" 'LEAVE' ")[0].stock is Stock.LEAVE
+    assert parse(STOCK="", INTERVAL="", STATE_DIR="") == (DEFAULTS, [])
+
+
+def test_a_misspelt_knob_is_named():
+    assert parse(INTERVALL="60") == (
+        DEFAULTS,
+        ["COREBENCH_INTERVALL is not a knob; did you mean COREBENCH_INTERVAL?"],
+    )
+
+
+@given(st.text(), st.text("0123456789+-*/(). smh"), st.text())
+def test_any_text_gives_knobs_in_range(state_dir, interval, stock):
+    found, problems = parse(STATE_DIR=state_dir, INTERVAL=interval, STOCK=stock)
+    assert found.state_dir.is_absolute()
+    assert knobs.MIN_INTERVAL_S <= found.interval <= knobs.MAX_INTERVAL_S
+    assert not any("\n" in problem for problem in problems)
+
+
+def test_htcondor_reads_the_snippet_and_we_read_the_startds_knobs(tmp_path):
+    config = tmp_path / "condor_config"
+    mine = f"corebench_state_dir = /x\r\nSTARTD.COREBENCH_STATE_DIR = {tmp_path}/$(STARTD_CRON_JOBLIST)\r\n"
+    config.write_text(f"STARTD_CRON_JOBLIST = site\n{corebench('config').stdout}{mine}")
+    found = corebench_json("status", status=1, env={"CONDOR_CONFIG": str(config)})
+    assert found["state_dir"] == f"{tmp_path}/site COREBENCH"
+
+
+def test_a_broken_configuration_is_named(tmp_path):
+    (tmp_path / "condor_config").write_text("A = 1\nthis is wrong\n")
+    said = corebench("status", status=1, env={"CONDOR_CONFIG": str(tmp_path / "condor_config")}).stderr
+    assert "cannot read condor_config" in said
+    assert "Line 2" in said
+
+
+@pytest.mark.parametrize("path", ["/a\nSTART = false", "/$(LOG)/x", "/a\\"])
+def test_a_path_that_would_change_the_configuration_is_refused(path):
+    with pytest.raises(Failure, match="cannot hold"):
+        startd_snippet(path)
