@@ -1,9 +1,13 @@
 PYTHON ?= python3
 VENV := .venv
-SHARE := /usr/share/htcondor-corebench
+NAME := htcondor-corebench
+SHARE := /usr/share/$(NAME)
+UNITS := /usr/lib/systemd/system
+GENERATE := PYTHONPATH=plugin $(PYTHON) -B packaging/generate.py
+VERSION = $(shell $(GENERATE) version)
 PYTEST := -m pytest -p no:cacheprovider
 
-.PHONY: run test lint demo test-system install clean
+.PHONY: run test lint demo test-system test-versions test-packages test-guest install-command install deb rpm clean FORCE
 
 run: $(VENV)/.run
 	@$(VENV)/bin/condor_corebench run
@@ -22,6 +26,16 @@ demo:
 test-system:
 	tests/sandbox python3 $(PYTEST) tests/system
 
+test-versions: build/oldest/ready build/newest/ready
+	build/oldest/bin/python $(PYTEST) -q
+	build/newest/bin/python $(PYTEST) -q
+
+test-packages: $(VENV)/.test build/oldest/ready deb rpm
+	$(VENV)/bin/python $(PYTEST) tests/packages
+
+test-guest: deb
+	tests/guest/boot dist/$(NAME)_$(VERSION)_all.deb
+
 $(VENV)/.run: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet "pip>=21.3"
@@ -32,9 +46,42 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.run
 	$(VENV)/bin/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-install:
-	cd plugin && find corebench -name '*.py' -exec install -Dpm 644 {} "$(DESTDIR)$(SHARE)/{}" \;
-	install -Dpm 755 packaging/launcher "$(DESTDIR)/usr/bin/condor_corebench"
+build/oldest/ready: pyproject.toml tests/oldest.txt
+	tests/make-venv 3.9 $(@D) --constraint tests/oldest.txt
+	touch $@
+
+build/newest/ready: pyproject.toml
+	tests/make-venv 3.13 $(@D)
+	touch $@
+
+install-command:
+	cd plugin && find corebench -name '*.py' -exec install -Dm 644 {} "$(DESTDIR)$(SHARE)/{}" \;
+	install -Dm 755 packaging/launcher "$(DESTDIR)/usr/bin/condor_corebench"
+
+install: install-command
+	install -Dm 644 packaging/90-corebench.conf -t "$(DESTDIR)/etc/condor/config.d"
+	install -Dm 644 systemd/$(NAME).catalog -t "$(DESTDIR)/usr/lib/systemd/catalog"
+	install -Dm 644 systemd/$(NAME)-boot.service -t "$(DESTDIR)$(UNITS)"
+	install -d "$(DESTDIR)$(UNITS)/condor.service.wants" "$(DESTDIR)/usr/share/man/man1"
+	ln -sf ../$(NAME)-boot.service "$(DESTDIR)$(UNITS)/condor.service.wants/"
+	$(GENERATE) man >"$(DESTDIR)/usr/share/man/man1/condor_corebench.1"
+	for file in startd.conf; do $(GENERATE) $$file >"$(DESTDIR)$(SHARE)/$$file" || exit; done
+
+# Both packages are built from a copy, so that their tools leave nothing in the checkout.
+build/$(NAME): FORCE
+	rm -rf $@ && mkdir -p $@ dist
+	cp -r Makefile README.md CHANGELOG.md LICENSE docs packaging plugin systemd $@
+
+deb: build/$(NAME)
+	cp -r packaging/debian $<
+	sed -i "s/@VERSION@/$(VERSION)/; s/@DATE@/$$(date -R)/" $</debian/changelog
+	cd $< && dpkg-buildpackage --no-sign --build=binary
+	mv build/$(NAME)_$(VERSION)_all.deb dist/
+
+rpm: build/$(NAME)
+	sed -i "s/@VERSION@/$(VERSION)/; s/@DATE@/$$(LC_ALL=C date '+%a %b %d %Y')/" $</packaging/$(NAME).spec
+	cd $< && rpmbuild -bb --build-in-place -D "_topdir $(CURDIR)/build/rpm" -D "_rpmdir $(CURDIR)/dist" \
+		-D "_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm" packaging/$(NAME).spec
 
 clean:
 	rm -rf $(VENV) build dist plugin/*.egg-info

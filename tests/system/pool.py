@@ -61,7 +61,7 @@ def alive(process):
 
 def install():
     assert Path("/src/tests/sandbox").exists(), "run this through `make test-system`"
-    sh("make", "install")
+    sh("make", "install-command")
     sh("python3", "-m", "compileall", "-q", "/usr/share/htcondor-corebench")
     sh("useradd", "--create-home", "alice")
 
@@ -91,7 +91,7 @@ def stock(kflops=7_000_000, mips=55_000, seconds=0):
     """Stand-ins for the stock benchmarks, which take 21 s and cannot be told what to find."""
     config = ""
     for name, value in (("KFlops", kflops), ("Mips", mips)):
-        path = script(f"/tmp/stock-{name}", f"sleep {seconds}; echo '{name} = {value}'; echo --")
+        path = script(f"/usr/local/bin/stock-{name}", f"sleep {seconds}; echo '{name} = {value}'; echo --")
         config += f"BENCHMARKS_{name}_EXECUTABLE = {path}\n"
     return config
 

@@ -18,10 +18,10 @@ COMMANDS = {
     "status": "show this node's results, and what the daemon is waiting for",
     "remeasure": "ask the daemon for a round now",
     "daemon": "the STARTD_CRON job; the startd runs this",
+    "boot": "the whole-node run before HTCondor starts; systemd runs this",
 }
-EPILOG = """\
-Start with `condor_corebench run`. Each command has its own --help.
-Exit status: 0 fine, 1 a finding or a failure, 2 a wrong call or bad input."""
+EXIT_STATUS = "0 fine, 1 a finding or a failure, 2 a wrong call or bad input."
+EPILOG = f"Start with `{PROGRAM} run`. Each command has its own --help.\nExit status: {EXIT_STATUS}"
 
 
 def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:

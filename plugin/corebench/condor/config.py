@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corebench.condor import bindings, knobs
+from corebench.condor import bindings, cronjobs, knobs
 
 DEADLINE_S = 20.0  # a site's `include command` runs on every read
 
@@ -25,6 +25,7 @@ class Config:
     update_interval_s: int
     stock_off: bool
     load_sensitive: bool  # the policy takes a high load average for the owner's return
+    cron_job: cronjobs.CronJob | None  # ours, if it is registered
 
 
 def read_config() -> Config:
@@ -62,4 +63,5 @@ def from_bindings(htcondor: Any) -> Config:
         count("UPDATE_INTERVAL") or 300,
         knobs.tidy(text("RunBenchmarks")).lower() in ("", "false", "0"),
         "loadavg" in (text("START") + text("IS_OWNER")).lower(),
+        cronjobs.ours(cronjobs.read_jobs(text)),
     )

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from corebench import Failure
+from corebench.condor.cronjobs import JOB
 from corebench.condor.knobs import KNOBS
 
-JOB = "COREBENCH"
 RESTART_S = 10
 
 

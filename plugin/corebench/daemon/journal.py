@@ -30,6 +30,7 @@ class Event(enum.Enum):
     CONFIGURED = "41b45d18770546419a1211b125354ef2", syslog.LOG_INFO
     RESULT = "1c09f08d752848c6966afc2bd3e5db40", syslog.LOG_INFO
     REJECTED = "d57e1915d5784fb7a2522d84c3db9939", syslog.LOG_INFO
+    BOOT_SKIPPED = "1b81f0ac30394b6e93e5f291a51adfb6", syslog.LOG_NOTICE
     CPUS_CHANGED = "1d24ff57d2014eb59ffd09f108f37b81", syslog.LOG_NOTICE
     REPLACED = "7094ce541e604462ae597e70c0b3a731", syslog.LOG_NOTICE
     CLAMPED = "b942e8159171455b9671b62986f4d337", syslog.LOG_WARNING
@@ -79,9 +80,9 @@ def _to_journald(event: Event, message: str, fields: dict[str, str]) -> bool:
     if not SOCKET.exists():  # send() would drop the entry without a word
         return False
     try:
-        from systemd import journal
+        import systemd.journal
 
-        journal.send(
+        systemd.journal.send(
             message,
             MESSAGE_ID=event.message_id,
             PRIORITY=event.priority,
