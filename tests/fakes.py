@@ -42,7 +42,10 @@ def cores(count, threads=1, first=0):
 
 def node(*kinds, limits=None, model="Test CPU"):
     """Each argument is the cores of one kind, the fastest first."""
-    made = tuple(Kind(f"kind{n}", group, model, 5_000_000 >> n) for n, group in enumerate(kinds))
+    made = tuple(
+        Kind(f"kind{n}", group, model, {cpu: 5_000_000 >> n for core in group for cpu in core})
+        for n, group in enumerate(kinds)
+    )
     every = tuple(sorted(core for group in kinds for core in group))
     package = tuple(cpu for core in every for cpu in core)
     return Node(Path("/nonexistent"), Topology(every, (package,), made), limits or Limits())

@@ -2,9 +2,10 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 from corebench.daemon import planner
-from corebench.history import rolling
+from corebench.history import health, rolling
 from corebench.history.results import History, Origin, Stamp, results_of
 from corebench.machine.activity import Activity
 from corebench.measure.runs import Measurement, Mode, Reason, Rejection
@@ -22,6 +23,10 @@ class Simulation:
         self.now, self.history, self.agenda = 0.0, History(), planner.Agenda(0.0)
         self.software, self.load_sensitive = fakes.SOFTWARE, False
         self.runs, self.cpu_s, self.looks = [], Counter(), 0
+
+    @property
+    def ailment(self):
+        return health.reason(self.history.health, self.node.topology)
 
     def until(self, seconds):
         while self.agenda.due < seconds:
@@ -46,6 +51,12 @@ class Simulation:
         if run is None:
             chance = self.random.random()
             self.agenda = planner.after_look(agenda, self.history, view, self.now, self.interval_s, chance)
+            if not self.agenda.round:
+                results = [
+                    result for result in self.history.results if result.stamp.round == agenda.round.number
+                ]
+                found = health.review(self.history.health, results, agenda.round.wrong, self.node.topology)
+                self.history = replace(self.history, health=found)
             return
         self.runs.append((run, busy))
         self.now += RUN_S

@@ -33,7 +33,9 @@ def test_rpmlint_is_clean():
 
 def test_the_unit_verifies_and_is_well_confined():
     checks = f"systemd-analyze verify {UNIT} 2>&1; systemd-analyze security --offline=true {UNIT} | tail -n 1"
-    [verdict] = sh(CHECKOUT / "tests/sandbox", "sh", "-ec", f"dpkg -i dist/{DEB.name} >&2; {checks}").splitlines()
+    [verdict] = sh(
+        CHECKOUT / "tests/sandbox", "sh", "-ec", f"dpkg -i dist/{DEB.name} >&2; {checks}"
+    ).splitlines()
     assert float(re.search(r": (\d+\.\d)", verdict)[1]) <= 2.5
 
 
@@ -44,10 +46,16 @@ def test_the_rpm_runs_the_main_job_on_the_oldest_stack_and_erases_cleanly(tmp_pa
     launcher = tmp_path / "condor_corebench"
     text = (tmp_path / "root/usr/bin/condor_corebench").read_text()
     launcher.write_text(text.replace("/usr/share/htcondor-corebench", str(share)))
-    versions = "import sys, numpy, psutil; print(*sys.version_info[:2], numpy.__version__, psutil.__version__)"
+    versions = (
+        "import sys, numpy, psutil; print(*sys.version_info[:2], numpy.__version__, psutil.__version__)"
+    )
     assert sh(OLDEST, "-c", versions) == "3 9 1.20.1 5.8.0"
     assert_measures(OLDEST, "-IB", launcher)
-    settings = {"CONDOR_CONFIG": "/dev/null", "_CONDOR_LOCAL_DIR": str(tmp_path), "_CONDOR_LOG": str(tmp_path)}
+    settings = {
+        "CONDOR_CONFIG": "/dev/null",
+        "_CONDOR_LOCAL_DIR": str(tmp_path),
+        "_CONDOR_LOG": str(tmp_path),
+    }
     first_score = f"timeout 60 {OLDEST} -IB {launcher} daemon | grep -m1 '^CoreBenchScore = [0-9]'"
     assert float(sh("sh", "-c", first_score, env=settings).split()[-1]) > 0
     assert sh("rpm", "-q", "--configfiles", "-p", RPM) == "/etc/condor/config.d/90-corebench.conf"

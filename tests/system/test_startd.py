@@ -161,7 +161,7 @@ def test_a_stopped_startd_holds_nothing_up_and_a_dead_one_ends_us(pool):
     for process in [pool.master, *(process for process in others if "condor_" in process.name())]:
         process.kill()
     until(lambda: not alive(daemon), 10)
-    assert "the startd closed our output" in pool.log()
+    assert "HTCondor closed our output" in pool.log()
 
 
 def test_a_daemon_that_stays_dead_reads_as_stale(pool):

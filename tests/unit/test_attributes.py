@@ -68,7 +68,7 @@ def test_what_would_read_back_wrong_is_refused(value):
 
 
 def test_the_published_ad():
-    text = adtext.cron_ad(attributes.expiring(ad_for(97.4).values, 2_000_000), "corebench").decode()
+    text = adtext.cron_ad(attributes.for_slots(ad_for(97.4).values, 2_000_000), "corebench").decode()
     assert text == (
         "CoreBenchScore = 97.375\n"
         "CoreBenchNodeScore = 194.75\n"
@@ -86,6 +86,10 @@ def test_the_published_ad():
         "CoreBenchLastRun = 1000900\n"
         "CoreBenchSpread = 0.001\n"
         'CoreBenchMethod = "cb1"\n'
+        "CoreBenchHealthy = true\n"
+        'CoreBenchHealthReason = ""\n'
+        "CoreBenchCpuEfficiency = ifThenElse((Cpus > 0 && (CpusUsage > 0 || time() - JobStart > 60)) =?= true, "
+        "1.0 * CpusUsage / (Cpus), undefined)\n"
         "- corebench\n"
     )
 
@@ -113,14 +117,14 @@ def test_scores_print_as_they_are_in_sixteen_digits(score):
 def test_the_largest_ad_fits_one_atomic_write():
     node = fakes.node(*(cores(2, first=2 * n) for n in range(40)), model="語" * 500)
     assert (
-        len(adtext.cron_ad(attributes.expiring(ad_for(1.23, node).values, 2**40), "corebench"))
+        len(adtext.cron_ad(attributes.for_slots(ad_for(1.23, node).values, 2**40), "corebench"))
         <= select.PIPE_BUF
     )
 
 
 @pytest.mark.parametrize(("deadline", "status"), [(1, "stale"), (2**40, "ok")])
 def test_the_status_expires_by_itself(deadline, status):
-    assert read_back(attributes.expiring(ad_for(100).values, deadline))["CoreBenchStatus"] == status
+    assert read_back(attributes.for_slots(ad_for(100).values, deadline))["CoreBenchStatus"] == status
 
 
 def test_noise_does_not_force_an_update():

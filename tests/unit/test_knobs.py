@@ -10,7 +10,7 @@ from corebench.condor.knobs import Knobs, Stock
 from corebench.condor.snippets import startd_snippet
 from tests.commands import corebench, corebench_json
 
-DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, Stock.REPAIR)
+DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, Stock.REPAIR, False)
 
 
 def parse(**settings):

@@ -6,28 +6,33 @@ condor_reconfig"""
 from __future__ import annotations
 
 import argparse
-import stat
 import sys
 from pathlib import Path
 
-from corebench.condor.snippets import startd_snippet
+from corebench.condor import formats, snippets
+from corebench.machine.processes import launch_problem
 
 
-def add_arguments(_: argparse.ArgumentParser) -> None:
-    """It has none."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--schedd", action="store_true", help="for an access point: +BenchmarkJob, and scores in job ads"
+    )
+    choice.add_argument(
+        "--print-format",
+        choices=formats.FORMATS,
+        metavar="slots|jobs",
+        help="instead, a file for the -pr option of condor_status, or of condor_q and condor_history",
+    )
 
 
-def main(_: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.print_format:
+        print(formats.FORMATS[arguments.print_format], end="")
+        return 0
     command = Path(sys.argv[0]).resolve()
-    print(startd_snippet(str(command)), end="")
-    needed = (command, Path(sys.executable).resolve())
-    closed = [
-        path for file in needed for path in (file, *file.parents) if not path.stat().st_mode & stat.S_IXOTH
-    ]
-    if closed:
-        print(
-            f"Note: {closed[0]} is closed to other users. A startd started by root runs its cron jobs "
-            "as `condor`, and does not retry one that it cannot launch.",
-            file=sys.stderr,
-        )
+    print((snippets.schedd_snippet if arguments.schedd else snippets.startd_snippet)(str(command)), end="")
+    if problem := launch_problem(command) or launch_problem(Path(sys.executable)):
+        why = "HTCondor, if started by root, runs cron jobs as `condor` and does not retry a failed launch"
+        print(f"Note: {problem}. {why}.", file=sys.stderr)
     return 0

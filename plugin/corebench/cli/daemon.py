@@ -4,9 +4,10 @@ stdout until it is stopped. `condor_corebench config` registers it."""
 from __future__ import annotations
 
 import argparse
-import os
+from functools import partial
 
-from corebench.daemon.loop import serve
+from corebench.daemon.loop import run_daemon
+from corebench.daemon.service import serve
 from corebench.machine.files import HOST
 
 
@@ -15,8 +16,4 @@ def add_arguments(_: argparse.ArgumentParser) -> None:
 
 
 def main(_: argparse.Namespace) -> int:
-    # The startd closes our stdin, and a pipe that took its number would be mistaken for it.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-    return serve(HOST)
+    return serve(partial(run_daemon, HOST))

@@ -16,9 +16,16 @@ COMMANDS = {
     "topology": "count threads, cores, packages and core kinds",
     "config": "print the condor_config snippet for this installation",
     "status": "show this node's results, and what the daemon is waiting for",
+    "doctor": "say what is wrong on this node, and the remedy",
     "remeasure": "ask the daemon for a round now",
+    "accept": "accept this machine as it is now as the baseline for health",
+    "hepscore": "import an official HEPScore23 result",
+    "pool": "report on the pool's machines",
+    "jobs": "show jobs' CPU efficiency, per job and per owner",
+    "estimate": "estimate a finished job's run time on other machines",
     "daemon": "the STARTD_CRON job; the startd runs this",
     "boot": "the whole-node run before HTCondor starts; systemd runs this",
+    "updater": "the SCHEDD_CRON job for +BenchmarkJob; the schedd runs this",
 }
 EXIT_STATUS = "0 fine, 1 a finding or a failure, 2 a wrong call or bad input."
 EPILOG = f"Start with `{PROGRAM} run`. Each command has its own --help.\nExit status: {EXIT_STATUS}"

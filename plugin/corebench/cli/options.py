@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from corebench.pool.machines import Machine
 
 
 def add_json(parser: argparse._ActionsContainer) -> None:
@@ -18,3 +22,32 @@ def state_dir(arguments: argparse.Namespace) -> Path:
     from corebench.condor.config import read_config
 
     return arguments.state_dir or read_config().knobs.state_dir
+
+
+def add_machines(parser: argparse.ArgumentParser, file_option: str) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--pool", metavar="HOST[:PORT]", help="ask this collector")
+    source.add_argument(
+        file_option,
+        dest="slots",
+        type=Path,
+        metavar="FILE",
+        help="read what condor_status -long or -json wrote",
+    )
+    parser.add_argument(
+        "--constraint", metavar="EXPR", help="only machines with a slot for which this is true"
+    )
+
+
+def machines(arguments: argparse.Namespace) -> list[Machine]:
+    from corebench.pool import machines
+
+    if arguments.slots:
+        return machines.from_file(arguments.slots, arguments.constraint)
+    return machines.from_collector(arguments.pool, arguments.constraint)
+
+
+def add_job_ads(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--ads", type=Path, metavar="FILE", help="read what condor_q or condor_history -long or -json wrote"
+    )

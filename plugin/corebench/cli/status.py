@@ -1,12 +1,12 @@
 """Show this node's stored results per core, their age and coverage, and what the
-daemon is waiting for. Exit status 1 if it is not running or is failing."""
+daemon is waiting for. Exit status 1 if it is not running or is failing, or the
+node is unhealthy."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import time
-from dataclasses import replace
 
 from corebench.cli import options
 from corebench.cli.cores import describe_cores
@@ -14,14 +14,10 @@ from corebench.cli.words import count, duration
 from corebench.condor import attributes
 from corebench.condor.adtext import plain
 from corebench.condor.attributes import Status
-from corebench.history.contact import Notice, read_notice
-from corebench.history.estimate import estimate
+from corebench.history.contact import Notice
+from corebench.history.local import read_local
 from corebench.history.results import latest_by_core
-from corebench.history.store import Store
-from corebench.machine.files import HOST, parse_list
-from corebench.machine.limits import Limits, Quota
-from corebench.machine.node import Node, identity, read_node
-from corebench.machine.processes import started_s
+from corebench.machine.files import HOST
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,14 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     directory = options.state_dir(arguments)
-    notice = read_notice(directory)
-    node = _as_the_daemon_sees_it(read_node(HOST), notice)
-    loaded = Store(directory, identity(node)).load()
-    offered = notice.offered if notice else max(1, node.usable_count)
-    scores = estimate(loaded.history, node, offered)
-    daemon = notice if notice and started_s(HOST, notice.pid) == notice.since else None
-    status = attributes.status_of(scores, daemon.status == Status.FAILED) if daemon else Status.STALE
-    values = attributes.build(node, scores, status).values
+    local = read_local(HOST, directory)
+    node, loaded, offered, daemon = local.node, local.loaded, local.offered, local.daemon
+    scores, status, ailment = local.scores, local.status, local.ailment
+    values = attributes.build(node, scores, status, ailment).values
     cores = describe_cores(loaded.history, node, offered, {}, keep=1)
     times = [
         result.stamp.time
@@ -67,21 +59,13 @@ def main(arguments: argparse.Namespace) -> int:
         rows = [
             ("Daemon", _doing(daemon)),
             ("Coverage", f"{len(times)} of {count(len(cores), 'core')}{ages}"),
+            ("Health", ailment or "no finding"),
             ("Replaces", daemon.replaced if daemon else ""),
             ("State", loaded.problem or str(directory)),
         ]
         display.show_node(node, cores, values, offered, ages=True)
         display.console().print("", display.labelled([(label, plain(text)) for label, text in rows if text]))
-    return int(status in (Status.STALE, Status.FAILED))
-
-
-def _as_the_daemon_sees_it(node: Node, notice: Notice | None) -> Node:
-    """The caller's shell may be under other limits than the startd."""
-    if notice is None:
-        return node
-    return replace(
-        node, limits=Limits(parse_list(notice.usable), None, (Quota(notice.usable_count, HOST, HOST),))
-    )
+    return int(status in (Status.STALE, Status.FAILED) or bool(ailment))
 
 
 def _doing(daemon: Notice | None) -> str:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+from corebench.condor import efficiency
 from corebench.condor.adtext import Expression, Value, plain
 from corebench.machine.kinds import Kind
 from corebench.machine.node import Node
@@ -15,10 +16,15 @@ from corebench.measure.scores import Scores
 
 INT32_MAX = 2**31 - 1  # condor_status -server cuts larger figures to 32 bits
 MIN_SCORE = 1 / 1024
-MAX_KINDS, MAX_MODEL_CHARS = 8, 64  # keep an ad within one atomic write
+MAX_KINDS, MAX_NAME_BYTES, MAX_REASON_BYTES = 8, 64, 500  # keep an ad within one atomic write
 
+PREFIX = "CoreBench"
 SCORE, STATUS, METHOD_ID = "CoreBenchScore", "CoreBenchStatus", "CoreBenchMethod"
 LAST_RUN, SPREAD, REPLACED = "CoreBenchLastRun", "CoreBenchSpread", "CoreBenchReplaced"
+HEALTHY, HEALTH_REASON = "CoreBenchHealthy", "CoreBenchHealthReason"
+PEAK_SCORE, LOAD_MEASURED, KINDS = "CoreBenchPeakScore", "CoreBenchLoadMeasured", "CoreBenchKinds"
+THREADS, CORES, EFFICIENCY = "CoreBenchThreads", "CoreBenchCores", "CoreBenchCpuEfficiency"
+HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
 STOCK = {"KFlops": "CoreBenchKFlops", "Mips": "CoreBenchMips"}
 
 
@@ -44,7 +50,7 @@ def status_of(scores: Scores | None, failing: bool) -> Status:
     return Status.PROVISIONAL if scores.provisional else Status.OK
 
 
-def build(node: Node, scores: Scores | None, status: Status) -> Ad:
+def build(node: Node, scores: Scores | None, status: Status, ailment: str = "") -> Ad:
     clamped: dict[str, float] = {}
 
     def ranged(name: str, value: float | None, whole: bool = False) -> dict[str, Value]:
@@ -59,8 +65,8 @@ def build(node: Node, scores: Scores | None, status: Status) -> Ad:
     def describe(kind: Kind) -> Value:
         measured = scores.kinds.get(kind.name) if scores else None
         return {
-            "Name": plain(kind.name, MAX_MODEL_CHARS),
-            "Model": plain(kind.model, MAX_MODEL_CHARS) if kind.model else None,
+            "Name": plain(kind.name, MAX_NAME_BYTES),
+            "Model": plain(kind.model, MAX_NAME_BYTES) if kind.model else None,
             "Cores": len(kind.cores),
             "Threads": len(kind.cpus),
             **ranged("Score", measured.loaded if measured else None),
@@ -71,19 +77,22 @@ def build(node: Node, scores: Scores | None, status: Status) -> Ad:
     values: dict[str, Value] = {
         **ranged(SCORE, scores.per_cpu if scores else None),
         **ranged("CoreBenchNodeScore", scores.total if scores else None),
-        **ranged("CoreBenchPeakScore", peak.score if peak else None),
-        "CoreBenchLoadMeasured": scores.load_measured if scores else None,
+        **ranged(PEAK_SCORE, peak.score if peak else None),
+        LOAD_MEASURED: scores.load_measured if scores else None,
         **ranged(STOCK["KFlops"], REFERENCE_KFLOPS * peak.floating if peak else None, whole=True),
         **ranged(STOCK["Mips"], REFERENCE_MIPS * peak.integer if peak else None, whole=True),
-        "CoreBenchThreads": len(topology.cpus),
-        "CoreBenchCores": len(topology.cores),
+        THREADS: len(topology.cpus),
+        CORES: len(topology.cores),
         "CoreBenchPackages": len(topology.packages) if topology.packages else None,
         "CoreBenchUsableCpus": node.usable_count,
-        "CoreBenchKinds": [describe(kind) for kind in topology.kinds[:MAX_KINDS]],
+        KINDS: [describe(kind) for kind in topology.kinds[:MAX_KINDS]],
         STATUS: status.value,
         LAST_RUN: scores.last_run if scores else None,
         SPREAD: round(scores.spread, 4) if scores else None,
         METHOD_ID: METHOD,
+        HEALTHY: not ailment,
+        HEALTH_REASON: plain(ailment, MAX_REASON_BYTES),
+        EFFICIENCY: None,  # has a meaning only in a slot
     }
     return Ad(values, clamped)
 
@@ -94,13 +103,27 @@ def _short_in_binary(score: float) -> float:
     return round(score / step) * step
 
 
-def expiring(values: Mapping[str, Value], deadline: int) -> dict[str, Value]:
+def for_slots(values: Mapping[str, Value], deadline: int) -> dict[str, Value]:
     """Ads outlive the daemon, so the status says by itself when it was not renewed in time."""
     status = f'ifThenElse(time() > {deadline}, "{Status.STALE.value}", "{values[STATUS]}")'
-    return {**values, STATUS: Expression(status)}
+    return {**values, STATUS: Expression(status), EFFICIENCY: Expression(efficiency.OF_SLOT)}
 
 
 def replacements(values: Mapping[str, Value], names: Set[str]) -> dict[str, Value]:
     """Our figures under stock's names. The others are left out, so that stock's show."""
     figures = {name: values[ours] for name, ours in STOCK.items() if name in names and values[ours]}
     return {**figures, REPLACED: ",".join(figures)}
+
+
+def has_valid_score(scope: str) -> str:
+    """An expression for whether the machine that MY or TARGET names has a score to go by."""
+    score, status = f"{scope}.{SCORE}", f"{scope}.{STATUS}"
+    current = (
+        f'stringListIMember({status} ?: "{Status.OK.value}", "{Status.OK.value},{Status.PROVISIONAL.value}")'
+    )
+    return f"({score} > 0 && {score} <= {INT32_MAX} && !isBoolean({score}) && {current}) =?= true"
+
+
+def in_job(name: str) -> str:
+    """Where the schedd records a machine's attribute for a job's latest run."""
+    return f"MachineAttr{name}0"

@@ -25,7 +25,16 @@ class Config:
     update_interval_s: int
     stock_off: bool
     load_sensitive: bool  # the policy takes a high load average for the owner's return
-    cron_job: cronjobs.CronJob | None  # ours, if it is registered
+    cron_jobs: tuple[cronjobs.CronJob, ...]
+    cron_max_load: float
+    count_threads: bool
+    startd_attrs: frozenset[str]  # the site's own, in lower case
+    start_log: Path
+
+    @property
+    def cron_job(self) -> cronjobs.CronJob | None:
+        """Ours, if it is registered."""
+        return cronjobs.ours(self.cron_jobs)
 
 
 def read_config() -> Config:
@@ -52,16 +61,23 @@ def from_bindings(htcondor: Any) -> Config:
     ours = {name: text(name) for name in names if name.startswith(knobs.PREFIX)}
     parsed, problems = knobs.parse(ours, (path("LOCAL_DIR") or Path("/var")).absolute())
     job_dirs = {path(name) for name in names if re.fullmatch(r"(SLOT\d+_)?EXECUTE", name)}
+    attr_lists = (
+        text(name) for name in names if re.fullmatch(r"(SYSTEM_|SLOT\w+_)?STARTD_(ATTRS|EXPRS)", name)
+    )
     return Config(
-        parsed,
-        tuple(problems),
-        path("LOG"),
-        path("STARTD_ADDRESS_FILE"),
-        tuple(sorted(directory for directory in job_dirs if directory)),
-        (text("SBIN"), text("BIN")),
-        count("NUM_CPUS") or count("DETECTED_CPUS_LIMIT"),
-        count("UPDATE_INTERVAL") or 300,
-        knobs.tidy(text("RunBenchmarks")).lower() in ("", "false", "0"),
-        "loadavg" in (text("START") + text("IS_OWNER")).lower(),
-        cronjobs.ours(cronjobs.read_jobs(text)),
+        knobs=parsed,
+        problems=tuple(problems),
+        log_dir=path("LOG"),
+        address_file=path("STARTD_ADDRESS_FILE"),
+        job_dirs=tuple(sorted(directory for directory in job_dirs if directory)),
+        tool_dirs=(text("SBIN"), text("BIN")),
+        num_cpus=count("NUM_CPUS") or count("DETECTED_CPUS_LIMIT"),
+        update_interval_s=count("UPDATE_INTERVAL") or 300,
+        stock_off=knobs.tidy(text("RunBenchmarks")).lower() in ("", "false", "0"),
+        load_sensitive="loadavg" in (text("START") + text("IS_OWNER")).lower(),
+        cron_jobs=cronjobs.read_jobs(text),
+        cron_max_load=cronjobs.load(text("STARTD_CRON_MAX_JOB_LOAD"), cronjobs.DEFAULT_MAX_LOAD),
+        count_threads=text("COUNT_HYPERTHREAD_CPUS").lower() not in ("false", "0"),
+        startd_attrs=frozenset(re.findall(r"\w+", " ".join(attr_lists).lower())),
+        start_log=Path(text("STARTD_LOG")),
     )

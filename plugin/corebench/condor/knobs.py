@@ -27,6 +27,7 @@ class Knobs:
     state_dir: Path
     interval: int
     stock: Stock
+    publish_hepscore: bool
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,13 @@ def _interval(text: str) -> int:
     return round(seconds)
 
 
+def _boolean(text: str) -> bool:
+    for value, words in ((True, ("true", "1", "yes", "on")), (False, ("false", "0", "no", "off"))):
+        if text.lower() in words:
+            return value
+    raise ValueError(text)
+
+
 def _directory(text: str) -> Path:
     if not text.startswith("/") or not text.isprintable():
         raise ValueError(text)
@@ -78,6 +86,7 @@ KNOBS = (
     Knob("COREBENCH_STATE_DIR", "$(LOCAL_DIR)/lib/condor/corebench", "an absolute path", _directory),
     Knob("COREBENCH_INTERVAL", "900", f"{MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds", _interval),
     Knob("COREBENCH_STOCK", Stock.REPAIR.value, "repair, replace or leave", lambda text: Stock(text.lower())),
+    Knob("COREBENCH_PUBLISH_HEPSCORE", "false", "true or false", _boolean),
 )
 
 

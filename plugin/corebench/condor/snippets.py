@@ -5,28 +5,72 @@ from __future__ import annotations
 import re
 
 from corebench import Failure
+from corebench.condor.attributes import (
+    APEL_SPECS,
+    HEALTHY,
+    PEAK_SCORE,
+    SCORE,
+    STATUS,
+    Status,
+    has_valid_score,
+)
 from corebench.condor.cronjobs import JOB
 from corebench.condor.knobs import KNOBS
 
 RESTART_S = 10
+# True unless we are alive and say otherwise: it fails open when we are absent or stale.
+HEALTH_CLAUSE = f'(MY.{HEALTHY} =!= false || MY.{STATUS} =?= "{Status.STALE.value}")'
+
+
+BENCHMARK_JOB = "BenchmarkJob =?= true"
+THRESHOLD, REASON = "MinDecile", "MinDecileReason"
+
+
+def _cron_job(daemon: str, command: str, arguments: str) -> str:
+    if not re.fullmatch(r"/[^$\n\r]*[^$\s\\]", command):
+        raise Failure(f"condor_config cannot hold the path {command!r}; install under a plainer one")
+    return f"""\
+# A later file that sets {daemon}_CRON_JOBLIST must keep $({daemon}_CRON_JOBLIST) in it.
+{daemon}_CRON_JOBLIST = $({daemon}_CRON_JOBLIST) {JOB}
+{daemon}_CRON_{JOB}_EXECUTABLE = {command}
+{daemon}_CRON_{JOB}_ARGS = {arguments}
+{daemon}_CRON_{JOB}_MODE = WaitForExit
+# The delay before a restart.
+{daemon}_CRON_{JOB}_PERIOD = {RESTART_S}s
+# It runs all the time, so any load would be taken from the site's other cron jobs for good.
+{daemon}_CRON_{JOB}_JOB_LOAD = 0"""
 
 
 def startd_snippet(command: str) -> str:
-    if not re.fullmatch(r"/[^$\n\r]*[^$\s\\]", command):
-        raise Failure(f"condor_config cannot hold the path {command!r}; install under a plainer one")
     knobs = "".join(f"# {knob.name}: {knob.allowed}; default {knob.default}\n" for knob in KNOBS)
     return f"""\
 # htcondor-corebench: measures idle cores and publishes CoreBench* attributes.
-# A later file that sets STARTD_CRON_JOBLIST must keep $(STARTD_CRON_JOBLIST) in it.
-STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) {JOB}
-STARTD_CRON_{JOB}_EXECUTABLE = {command}
-STARTD_CRON_{JOB}_ARGS = daemon
-STARTD_CRON_{JOB}_MODE = WaitForExit
-# The delay before a restart, not the time between rounds.
-STARTD_CRON_{JOB}_PERIOD = {RESTART_S}s
+{_cron_job("STARTD", command, "daemon")}
 STARTD_CRON_{JOB}_RECONFIG = true
-# It runs all the time, so any load would be taken from the site's other cron jobs for good.
-STARTD_CRON_{JOB}_JOB_LOAD = 0
+
+# To keep new jobs off an unhealthy node, put this after your own START:
+# START = ($(START)) && {HEALTH_CLAUSE}
 
 # Knobs, which may be set in any file:
 {knobs}"""
+
+
+def schedd_snippet(command: str) -> str:
+    slow_enough = f"TARGET.{SCORE} <= MY.{THRESHOLD}"
+    return f"""\
+# htcondor-corebench on an access point.
+# Record the machine's speed in each job, for `condor_corebench estimate` and `jobs`.
+SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {APEL_SPECS}
+
+# +BenchmarkJob = True runs only on the slowest tenth of the machines that could run it.
+# {REASON} is in the clause so that condor_q -better-analyze shows it.
+JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) CoreBench
+JOB_TRANSFORM_CoreBench @=end
+    REQUIREMENTS {BENCHMARK_JOB} && {REASON} =?= undefined
+    SET {REASON} "not set yet; if this lasts, the schedd's {JOB} cron job is not running"
+    SET Requirements ($(MY.Requirements)) && {slow_enough} && MY.{REASON} =!= error && {has_valid_score("TARGET")}
+@end
+
+# This keeps {THRESHOLD} current in those jobs.
+{_cron_job("SCHEDD", command, "updater")}
+"""

@@ -11,22 +11,27 @@ from typing import Any
 
 from corebench import Failure
 from corebench.condor import adtext, bindings
-from corebench.condor.attributes import METHOD_ID, REPLACED, STOCK
+from corebench.condor.attributes import APEL_SPECS, HEPSPEC, IMPORTED, METHOD_ID, REPLACED, STOCK
 from corebench.condor.config import Config
+from corebench.condor.values import Scalar, positive, scalar
 from corebench.machine.files import read
 from corebench.measure.method import METHOD
 
 DEADLINE_S = 4.0
+OFFICIAL = (HEPSPEC, APEL_SPECS)
 UPDATE_TOOL = "condor_update_machine_ad"
 
 
 @dataclass(frozen=True)
 class Slots:
     cpus: int | None
-    figures: Mapping[str, float | None]  # KFlops and Mips as advertised; None if missing, NaN if no number
+    figures: Mapping[str, Scalar]  # KFlops and Mips as advertised
     replaced: frozenset[str]
     benchmarking: bool
     benchmarked: bool
+    official: frozenset[str] = frozenset()  # which of HEPSPEC and ApelSpecs it has
+    imported: frozenset[str] = frozenset()  # which of those are ours
+    started: float = 0.0
 
 
 def address(config: Config) -> str:
@@ -37,27 +42,34 @@ def address(config: Config) -> str:
     return line
 
 
+def slot_ads(htcondor: Any, where: str, names: list[str]) -> list[Any]:
+    """For use within bindings.call. No names means all."""
+    ads: list[Any] = htcondor.Collector(where).query(htcondor.AdType.Startd, "DynamicSlot =!= true", names)
+    if not ads:
+        raise Failure("it has no slots yet")
+    return ads
+
+
 def query_slots(config: Config) -> Slots:
     where = address(config)
 
     def query(htcondor: Any) -> Slots:
-        names = [*STOCK, REPLACED, "TotalCpus", "Activity", "LastBenchmark"]
-        ads = htcondor.Collector(where).query(htcondor.AdType.Startd, "DynamicSlot =!= true", names)
-        if not ads:
-            raise Failure("it has no slots yet")
-        first = {name: ads[0].eval(name) for name in names if name in ads[0]}
-        known = {
-            name: value for name, value in first.items() if value is not htcondor.classad.Value.Undefined
-        }
-        numbers = {
-            name: value if type(value) in (int, float) else float("nan") for name, value in known.items()
-        }
+        names = ["TotalCpus", "Activity", "LastBenchmark", "DaemonStartTime", REPLACED, IMPORTED]
+        ads = slot_ads(htcondor, where, [*names, *STOCK, *OFFICIAL])
+        first = ads[0]
+
+        def listed(name: str) -> frozenset[str]:
+            return frozenset(filter(None, str(scalar(first, name) or "").split(",")))
+
         return Slots(
-            int(numbers["TotalCpus"]) if numbers.get("TotalCpus", 0) >= 1 else None,
-            {name: numbers.get(name) for name in STOCK},
-            frozenset(str(known.get(REPLACED, "")).split(",")).intersection(STOCK),
-            any(ad.get("Activity") == "Benchmarking" for ad in ads),
-            numbers.get("LastBenchmark", 0) > 0,
+            cpus=int(positive(scalar(first, "TotalCpus")) or 0) or None,
+            figures={name: scalar(first, name) for name in STOCK},
+            replaced=listed(REPLACED).intersection(STOCK),
+            benchmarking=any(scalar(ad, "Activity") == "Benchmarking" for ad in ads),
+            benchmarked=bool(positive(scalar(first, "LastBenchmark"))),
+            official=frozenset(name for name in OFFICIAL if any(name in ad for ad in ads)),
+            imported=listed(IMPORTED),
+            started=positive(scalar(first, "DaemonStartTime")) or 0,
         )
 
     return bindings.call("query the startd", query, DEADLINE_S)

@@ -30,9 +30,12 @@ class Event(enum.Enum):
     CONFIGURED = "41b45d18770546419a1211b125354ef2", syslog.LOG_INFO
     RESULT = "1c09f08d752848c6966afc2bd3e5db40", syslog.LOG_INFO
     REJECTED = "d57e1915d5784fb7a2522d84c3db9939", syslog.LOG_INFO
+    THRESHOLD = "2f5c6d4817f14e6f81a3623335d149f6", syslog.LOG_INFO
     BOOT_SKIPPED = "1b81f0ac30394b6e93e5f291a51adfb6", syslog.LOG_NOTICE
     CPUS_CHANGED = "1d24ff57d2014eb59ffd09f108f37b81", syslog.LOG_NOTICE
     REPLACED = "7094ce541e604462ae597e70c0b3a731", syslog.LOG_NOTICE
+    HEALTHY = "feb1ead7a05b43eeada4434015243520", syslog.LOG_NOTICE
+    UNHEALTHY = "b21d2e65729d4116a14555603bc139b1", syslog.LOG_WARNING
     CLAMPED = "b942e8159171455b9671b62986f4d337", syslog.LOG_WARNING
     BAD_KNOB = "a412e4c932e547f79acdf290a0fd7f1a", syslog.LOG_WARNING
     STATE_TROUBLE = "9de98e4b32bb4d418f6b9394f6527293", syslog.LOG_WARNING
@@ -46,7 +49,7 @@ class Event(enum.Enum):
 class Journal:
     def __init__(self, directory: Path | None) -> None:
         self.directory = directory
-        self._said: dict[object, float] = {}
+        self._said: dict[tuple[Event, object], float] = {}
 
     def log(self, event: Event, message: str, **fields: object) -> None:
         """Fields become COREBENCH_<NAME>; those that are None are left out."""
@@ -66,6 +69,10 @@ class Journal:
         if key not in self._said:
             self._said[key] = now
             self.log(event, message, **fields)
+
+    def forget(self, event: Event) -> None:
+        """The condition ended, so its return is news."""
+        self._said = {key: when for key, when in self._said.items() if key[0] is not event}
 
     def _to_file(self, line: str) -> None:
         if self.directory:

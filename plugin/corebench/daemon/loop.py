@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import random
 import time
-import traceback
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,14 +13,16 @@ from corebench import Failure
 from corebench.condor import attributes
 from corebench.condor.config import Config, read_config
 from corebench.daemon import planner
-from corebench.daemon.alarms import Alarms, Stop
+from corebench.daemon.alarms import STDOUT, Alarms
 from corebench.daemon.attempt import attempt, log_attempt
+from corebench.daemon.checkup import Checkup
 from corebench.daemon.journal import Event, Journal
 from corebench.daemon.keeper import Keeper
 from corebench.daemon.publisher import Publisher
-from corebench.history import rolling
+from corebench.history import health, hepscore, rolling
 from corebench.history.contact import Notice, Request
 from corebench.history.estimate import estimate, unmeasured_kinds
+from corebench.history.evidence import Health
 from corebench.history.results import History
 from corebench.machine import activity
 from corebench.machine.files import format_list
@@ -30,29 +30,14 @@ from corebench.machine.node import identity, read_node
 from corebench.machine.processes import started_s
 from corebench.measure.guard import job_sandboxes
 
-STDOUT = 1
 LOOK_S = 0.25
 MAX_SLEEP_S = 15.0  # how soon hot-plug, a new cpuset, a clock step or an upgrade is noticed
 RECONFIG_GAP_S = 1.0
 CONFIG_RETRY_S = 30.0
-CRASH_REST_S = 300.0  # the startd restarts us without back-off
 
 
-def serve(root: Path) -> int:
-    journal = Journal(Path.cwd())  # the startd starts us in $(LOG)
-    alarms = Alarms(STDOUT)
-    try:
-        try:
-            Daemon(root, _first_config(alarms, journal), alarms, journal).run()
-        except BrokenPipeError:
-            raise Stop("the startd closed our output") from None
-        except Exception:
-            journal.log(Event.FAILED, f"Restarting in {CRASH_REST_S:.0f} s after: {traceback.format_exc()}")
-            alarms.sleep(CRASH_REST_S)
-    except Stop as stop:
-        journal.log(Event.STOPPED, f"Stopping: {stop}")
-        return 0
-    return 1
+def run_daemon(root: Path, alarms: Alarms, journal: Journal) -> None:
+    Daemon(root, _first_config(alarms, journal), alarms, journal).run()
 
 
 def _first_config(alarms: Alarms, journal: Journal) -> Config:
@@ -65,22 +50,16 @@ def _first_config(alarms: Alarms, journal: Journal) -> Config:
             alarms.sleep(CONFIG_RETRY_S)
 
 
-def _installation() -> tuple[int, int] | None:
-    with contextlib.suppress(OSError):
-        status = os.stat(corebench.__file__)
-        return status.st_ino, status.st_mtime_ns
-    return None
-
-
 class Daemon:
     def __init__(self, root: Path, config: Config, alarms: Alarms, journal: Journal) -> None:
         self._config, self._alarms, self._journal = config, alarms, journal
-        self._installation, self._since = _installation(), started_s(root, os.getpid()) or 0.0
+        self._since = started_s(root, os.getpid()) or 0.0
         self._configured_at = time.monotonic()
         self._node = read_node(root)
         self._publisher = Publisher(STDOUT, journal)
         self._keeper = Keeper(config.knobs.state_dir, identity(self._node), journal, History())
         self._agenda = planner.Agenda(0.0)
+        self._checkup, self._review_at = Checkup(journal), self._configured_at + config.knobs.interval
         self._built: tuple[object, attributes.Ad] | None = None
 
     def run(self) -> None:
@@ -115,6 +94,9 @@ class Daemon:
         if run is None:
             now, chance = time.monotonic(), random.random()
             self._agenda = planner.after_look(agenda, history, view, now, config.knobs.interval, chance)
+            # On a full node no round ends, but CPUs can still be lost.
+            if not self._agenda.round or (now >= self._review_at and not agenda.round.finished):
+                self._review(agenda.round)
             return
         done = attempt(run, view, agenda.round.number, job_dirs=config.job_dirs)
         self._agenda = planner.after_run(agenda, run, done.rejection, done.cpu_s, time.monotonic())
@@ -124,13 +106,32 @@ class Daemon:
                 self._publisher.hurry()
         log_attempt(self._journal, done)
 
+    def _review(self, round_: planner.Round) -> None:
+        history = self._keeper.history
+        results = [result for result in history.results if result.stamp.round == round_.number]
+        self._keep_health(self._checkup.review(history.health, results, round_.wrong, self._node))
+        self._review_at = time.monotonic() + self._config.knobs.interval
+
+    def _keep_health(self, found: Health) -> None:
+        if found != self._keeper.history.health:
+            self._keeper.keep(replace(self._keeper.history, health=found))
+
     def _publish(self) -> None:
         history, agenda, node = self._keeper.history, self._agenda, self._node
         facts = (history, node, self._offered, agenda.failing)
         if self._built is None or self._built[0] != facts:
             scores = estimate(history, node, self._offered)
-            self._built = facts, attributes.build(node, scores, attributes.status_of(scores, agenda.failing))
-        self._publisher.publish(self._built[1], self._config)
+            status, ailment = (
+                attributes.status_of(scores, agenda.failing),
+                health.reason(history.health, node.topology),
+            )
+            self._built = facts, attributes.build(node, scores, status, ailment)
+        self._publisher.publish(self._built[1], self._imported(), self._config)
+
+    def _imported(self) -> hepscore.Imported | None:
+        store = self._keeper.store
+        imported = hepscore.load(store.directory) if self._config.knobs.publish_hepscore else None
+        return imported if imported and imported.fits(store.hardware, self._node.topology) else None
 
     def _sleep(self) -> None:
         assert self._built
@@ -154,19 +155,20 @@ class Daemon:
         if self._alarms.reconfig:
             wakes.append(self._configured_at + RECONFIG_GAP_S)
         requests = self._alarms.sleep(min(wakes) - now, self._keeper.requests)
+        if Request.ACCEPT.value in requests:
+            self._keep_health(self._checkup.accept(self._keeper.history.health, self._node))
         if Request.MEASURE.value in requests:
             self._agenda = planner.open_round(agenda, self._keeper.history, time.monotonic(), requested=True)
 
     def _follow_changes(self) -> None:
-        if _installation() != self._installation:
-            raise Stop("our files were upgraded or removed")  # workers would mix old code with new
         if self._alarms.reconfig and time.monotonic() >= self._configured_at + RECONFIG_GAP_S:
             self._reconfigure()
         old, self._node = self._node, read_node(self._node.root, self._node)
         hardware = self._keeper.store.hardware if self._node is old else identity(self._node)
         if (self._node.usable, self._node.usable_count) != (old.usable, old.usable_count):
-            usable = format_list(self._node.usable)
-            message = f"Online now: CPU {format_list(self._node.topology.cpus)}; usable: {usable}"
+            usable, limits = format_list(self._node.usable), self._node.limits
+            quota = f", under a quota of {limits.quota_cpus:g}" if limits.quotas else ""
+            message = f"Online now: CPU {format_list(self._node.topology.cpus)}; usable: {usable}{quota}"
             self._journal.log(Event.CPUS_CHANGED, message, cpu=usable)
         same_hardware = hardware == self._keeper.store.hardware
         if not same_hardware or self._config.knobs.state_dir != self._keeper.store.directory:

@@ -25,6 +25,7 @@ QUOTA_SLACK_CPUS = 0.1  # we and the startd use a little ourselves
 ROUND_BUDGET_S = 1.5  # CPU time after which a round starts no further run on a core
 MIN_CHARGE_S = 0.2  # so that runs which end at once are bounded too
 NODE_RUN_ROUNDS = 24  # between whole-node runs, once there are enough for a median
+SUSPECTS_PER_ROUND = 2  # leaves room for sound cores to compare them with
 QUIET_WORKERS = 3  # one sample of the load average then adds 0.24; desktop policies act at 0.3
 PATIENCE = 3  # setbacks before a provisional result, and failures before the status says so
 LINGER = 8  # looks for an idle node at start-up, which outlast the stock benchmarks
@@ -69,6 +70,7 @@ class Round:
     spent_s: float = 0.0
     tried: tuple[Run, ...] = ()
     finished: tuple[Run, ...] = ()  # those that were accepted
+    wrong: frozenset[int] = frozenset()  # the CPUs that gave a wrong answer
     setbacks: int = 0  # looks and runs in a row that gave nothing
 
 
@@ -129,12 +131,13 @@ def core_runs(history: History, view: View, round_: Round) -> list[Run]:
     """What could be run on an idle core now, best first.
 
     Unmeasured kinds lead. Then come a lone core and a full core of each kind, then more lone cores,
-    the longest unmeasured first. A core that was just tried in vain goes to the back.
+    those that the health check doubts and then the longest unmeasured. A core that was just tried in
+    vain goes to the back.
     """
     if not view.idle_cores:
         return []
     topology = view.node.topology
-    latest = latest_by_core(history, topology)
+    latest, suspects = latest_by_core(history, topology), history.health.suspects
     measured = {(kind.name, mode) for kind in topology.kinds for mode in Mode if of_kind(history, kind, mode)}
     done = Counter(
         (topology.kind_of[run.cpus[0]].name, run.mode)
@@ -145,7 +148,10 @@ def core_runs(history: History, view: View, round_: Round) -> list[Run]:
     for core in view.idle_cores:
         kind, whole = topology.kind_of[core[0]].name, topology.core_of[core[0]]
         age = latest[whole].stamp.round if whole in latest else -1
-        runs = [Run(Mode.LONE, core[:1])]
+        doubted = suspects.intersection(core)
+        if doubted and done[kind, Mode.LONE] < SUSPECTS_PER_ROUND:
+            age = -2
+        runs = [Run(Mode.LONE, (min(doubted or core),))]
         if len(core) > 1 and core == whole and not done[kind, Mode.CORE]:
             runs.append(Run(Mode.CORE, core))
         for run in runs:
@@ -195,6 +201,8 @@ def after_run(agenda: Agenda, run: Run, rejection: Rejection | None, cpu_s: floa
         finished=(*round_.finished, run) if rejection is None else round_.finished,
         setbacks=round_.setbacks + 1 if rejection else 0,
     )
+    if rejection and rejection.reason is Reason.WRONG_ANSWER and rejection.cpu is not None:
+        round_ = replace(round_, wrong=round_.wrong | {rejection.cpu})
     if run.mode is Mode.NODE:
         setbacks = agenda.node_setbacks + 1 if rejection else 0
         rest = min(2 ** min(setbacks // PATIENCE, 8), NODE_RUN_ROUNDS)

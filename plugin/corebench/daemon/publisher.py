@@ -1,8 +1,8 @@
 """Keeps the startd's copy of our attributes current, and the collector's when it matters.
 
-There are two tagged ads. Ours is written at once and renewed as a heartbeat. The one that
-replaces stock's figures is written only when we know what it should hold, so until then the last
-process's stays in force.
+There are three tagged ads. Ours is written at once and renewed as a heartbeat. Those with stock's
+names and with an imported HEPScore23 are written only when we know what they should hold, so until
+then the last process's stay in force.
 """
 
 from __future__ import annotations
@@ -17,9 +17,11 @@ from corebench.condor.adtext import Value, cron_ad
 from corebench.condor.config import Config
 from corebench.condor.knobs import Stock
 from corebench.daemon.journal import Event, Journal
+from corebench.daemon.official import official_values
+from corebench.history.hepscore import Imported
 from corebench.measure.scores import MOVED
 
-TAG, STOCK_TAG = "corebench", "corebench_stock"
+TAG, STOCK_TAG, OFFICIAL_TAG = "corebench", "corebench_stock", "corebench_hepscore"
 MAX_HEARTBEAT_S = 300
 CLOCK_STEP_S = 5
 SLACK_S = 10
@@ -61,11 +63,16 @@ class Publisher:
         self._updated_at = -UPDATE_GAP_S
         self._started = self._query_at = time.monotonic()
         self._repairs_are_ours = False
-        self._misses = 0
+        self._misses, self._queried_at = 0, 0.0
+        self._official: Mapping[str, Value] = {}
 
     @property
     def due(self) -> float:
         return min(self._heartbeat_at, self._query_at, self._update_at or self._heartbeat_at)
+
+    @property
+    def _everything(self) -> dict[str, Value]:
+        return {**self._written, **self.replacements, **self._official}
 
     def reconfigured(self) -> None:
         self._heartbeat_at = self._query_at = time.monotonic()
@@ -74,7 +81,7 @@ class Publisher:
         """Somebody is waiting for the next result, moved or not."""
         self._announced = None
 
-    def publish(self, ad: attributes.Ad, config: Config) -> None:
+    def publish(self, ad: attributes.Ad, imported: Imported | None, config: Config) -> None:
         for name, value in ad.clamped.items():
             self._journal.log_once(
                 Event.CLAMPED, f"{name} is {value:.6g}, beyond its range; clamped", about=name
@@ -85,7 +92,8 @@ class Publisher:
         if stepped or ad.values != self._written or time.monotonic() >= self._heartbeat_at:
             self._write(ad.values, config)
         self._replace_stock(config)
-        if has_moved(self._announced, {**self._written, **self.replacements}):
+        self._add_official(imported, config)
+        if has_moved(self._announced, self._everything):
             self._update_at = self._update_at or max(
                 time.monotonic() + LIFT_S, self._updated_at + UPDATE_GAP_S
             )
@@ -98,7 +106,7 @@ class Publisher:
             if time.monotonic() >= self._query_at:
                 self._query(config)
             elif self._update_at and time.monotonic() >= self._update_at:
-                self._announced, self._update_at = {**self._written, **self.replacements}, None
+                self._announced, self._update_at = self._everything, None
                 self._updated_at = time.monotonic()
                 self._write(self._written, config, update=True)
                 startd.force_update(config)
@@ -109,7 +117,7 @@ class Publisher:
         heartbeat_s = min(config.knobs.interval, MAX_HEARTBEAT_S)
         # The collector's copy may be one heartbeat and one update old; allow for one of each lost.
         deadline = int(time.time()) + 2 * (heartbeat_s + config.update_interval_s) + SLACK_S
-        os.write(self._out, cron_ad(attributes.expiring(values, deadline), TAG, update))
+        os.write(self._out, cron_ad(attributes.for_slots(values, deadline), TAG, update))
         self._written, self._heartbeat_at = values, time.monotonic() + heartbeat_s
         self._clock_offset = time.time() - time.monotonic()
 
@@ -123,7 +131,7 @@ class Publisher:
                 raise
             return
         now, repairing = time.monotonic(), config.knobs.stock is Stock.REPAIR
-        self._misses, self.slots = 0, slots
+        self._misses, self.slots, self._queried_at = 0, slots, now
         expected = slots.benchmarking or now - self._started < WATCH_FOR_S
         watching = repairing and expected and not stock.is_settled(slots, config.stock_off)
         self._query_at = now + (WATCH_S if watching else RECHECK_S)
@@ -142,6 +150,16 @@ class Publisher:
                 message = f"Publishing our {replacements[name]} as {name} (stock: {config.knobs.stock.value})"
                 self._journal.log(Event.REPLACED, message)
             self._write_replacements(replacements)
+
+    def _add_official(self, imported: Imported | None, config: Config) -> None:
+        values = official_values(imported, self.slots, config, time.time()) if self.slots else None
+        if values is None or values == self._official or self._misses:
+            return
+        if time.monotonic() - self._queried_at > WATCH_S:  # the site may have published since we looked
+            self._query_at = time.monotonic()
+            return
+        os.write(self._out, cron_ad(values or {attributes.IMPORTED: None}, OFFICIAL_TAG))
+        self._official = values
 
     def _write_replacements(self, replacements: Mapping[str, Value]) -> None:
         os.write(self._out, cron_ad(replacements, STOCK_TAG))

@@ -19,6 +19,7 @@ REQUESTS, NOTICE = "requests", "daemon.json"
 
 class Request(bytes, enum.Enum):
     MEASURE = b"m"
+    ACCEPT = b"a"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
+from corebench.history.evidence import Health
 from corebench.machine.files import Cpus
 from corebench.machine.kinds import Kind
 from corebench.machine.topology import Topology
@@ -57,6 +58,7 @@ class Result:
 class History:
     results: tuple[Result, ...] = ()  # oldest first
     changed: Mapping[str, int] = field(default_factory=dict)  # by kind: the round its speed last changed
+    health: Health = field(default_factory=Health)
 
     @property
     def last_round(self) -> int:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from corebench.history.evidence import Evidence, Health
 from corebench.history.results import History, Origin, Result, Stamp
 from corebench.machine.files import MAX_CPU
 from corebench.measure.method import Speed
@@ -44,7 +45,8 @@ def encode(state: State) -> bytes:
         for result in state.history.results
     ]
     header = {"format": FORMAT, "hardware": state.hardware, "method": state.method}
-    return json.dumps({**header, "changed": state.history.changed, "results": results}).encode() + b"\n"
+    body = {"changed": state.history.changed, "results": results, "health": asdict(state.history.health)}
+    return json.dumps({**header, **body}).encode() + b"\n"
 
 
 def decode(data: bytes) -> State:
@@ -52,41 +54,75 @@ def decode(data: bytes) -> State:
         raise Damaged(f"it is larger than {MAX_BYTES >> 20} MiB")
     try:
         document = json.loads(data)
-        if (version := whole(document["format"], 1, MAX_COUNT)) > FORMAT:
+        if (version := _whole(document["format"], 1, MAX_COUNT)) > FORMAT:
             raise TooNew(f"it has format {version}, and this release reads format {FORMAT}")
         history = History(
             tuple(_result(entry) for entry in document["results"]),
-            {kind: whole(number, 0, MAX_COUNT) for kind, number in document["changed"].items()},
+            {kind: _whole(number, 0, MAX_COUNT) for kind, number in document["changed"].items()},
+            _health(document["health"]),
         )
         return State(str(document["hardware"]), str(document["method"]), history)
     except KeyError as error:
         raise Damaged(f"it lacks {error}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise Damaged(str(error)) from None
 
 
 def _result(entry: Any) -> Result:
     samples = {
-        whole(int(cpu), 0, MAX_CPU): Sample(
-            Speed(*(real(part, 1 / MAX_RATIO / 2, MAX_RATIO * 2) for part in speed)), real(spread, 0, 1)
-        )
+        _cpu(cpu): Sample(Speed(*(_ratio(part) for part in speed)), _real(spread, 0, 1))
         for cpu, (*speed, spread) in entry["samples"].items()
     }
     if not samples:
         raise ValueError("a result has no samples")
     stamp = Stamp(
-        whole(entry["round"], 0, MAX_COUNT), whole(entry["time"], 0, MAX_COUNT), Origin(entry["origin"])
+        _whole(entry["round"], 0, MAX_COUNT), _whole(entry["time"], 0, MAX_COUNT), Origin(entry["origin"])
     )
-    return Result(Mode(entry["mode"]), stamp, real(entry["occupancy"], 0, 1), str(entry["software"]), samples)
+    return Result(
+        Mode(entry["mode"]), stamp, _real(entry["occupancy"], 0, 1), str(entry["software"]), samples
+    )
 
 
-def real(value: Any, low: float, high: float) -> float:
+def _health(entry: Any) -> Health:
+    def evidence(each: Any) -> Evidence:
+        if each["flagged"] and not each["ratios"]:
+            raise ValueError("a finding has no evidence")
+        return Evidence(
+            tuple(_real(ratio, 0, MAX_COUNT) for ratio in each["ratios"]), each["flagged"] is True
+        )
+
+    return Health(
+        software=str(entry["software"]),
+        baselines={
+            kind: {int(step): tuple(map(_ratio, speeds)) for step, speeds in steps.items()}
+            for kind, steps in entry["baselines"].items()
+        },
+        kinds={kind: evidence(each) for kind, each in entry["kinds"].items()},
+        cores={_cpu(cpu): evidence(each) for cpu, each in entry["cores"].items()},
+        answers={_cpu(cpu): evidence(each) for cpu, each in entry["answers"].items()},
+        accepted={_cpu(cpu): _ratio(ratio) for cpu, ratio in entry["accepted"].items()},
+        cpus=tuple(map(_cpu, entry["cpus"])),
+        smt_disabled=entry["smt_disabled"] is True,
+        presence=evidence(entry["presence"]),
+        cause=str(entry["cause"]),
+    )
+
+
+def _cpu(value: Any) -> int:
+    return _whole(int(value), 0, MAX_CPU)
+
+
+def _ratio(value: Any) -> float:
+    return _real(value, 1 / MAX_RATIO / 2, MAX_RATIO * 2)
+
+
+def _real(value: Any, low: float, high: float) -> float:
     if type(value) not in (int, float) or not low <= value <= high:
         raise ValueError(f"{value!r:.40} is not a number from {low:g} to {high:g}")
     return float(value)
 
 
-def whole(value: Any, low: int, high: int) -> int:
-    if not real(value, low, high).is_integer():
+def _whole(value: Any, low: int, high: int) -> int:
+    if not _real(value, low, high).is_integer():
         raise ValueError(f"{value} is not a whole number")
     return int(value)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from corebench.machine import cgroups
 from corebench.machine.files import parse_int, read, read_int, read_table
 from corebench.machine.limits import Quota
 
@@ -57,14 +58,14 @@ def watch(root: Path, quotas: Sequence[Quota], seconds: float) -> Activity:
     return Activity(busy, min(rooms, default=math.inf))
 
 
-def times_throttled(quotas: Sequence[Quota]) -> int:
-    return sum(_cpu_stat(quota, "nr_throttled") for quota in quotas)
+def times_throttled(root: Path) -> int:
+    return sum(_cpu_stat(directory, "nr_throttled") for directory in cgroups.directories(root, "cpu"))
 
 
 def _usage_s(quota: Quota) -> float:
     v1_ns = read_int(quota.usage_directory / "cpuacct.usage")
-    return _cpu_stat(quota, "usage_usec") / 1e6 if v1_ns is None else v1_ns / 1e9
+    return _cpu_stat(quota.directory, "usage_usec") / 1e6 if v1_ns is None else v1_ns / 1e9
 
 
-def _cpu_stat(quota: Quota, name: str) -> int:
-    return parse_int(read_table(quota.directory / "cpu.stat").get(name, "")) or 0
+def _cpu_stat(directory: Path, name: str) -> int:
+    return parse_int(read_table(directory / "cpu.stat").get(name, "")) or 0

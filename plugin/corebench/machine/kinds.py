@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from corebench.machine import cpuinfo
@@ -21,9 +22,13 @@ class Kind:
     name: str
     cores: tuple[Cpus, ...]
     model: str | None
-    max_khz: int | None
+    rated_khz: Mapping[int, int]  # each CPU's top frequency; empty unless all are known
 
-    @property
+    @cached_property
+    def max_khz(self) -> int:
+        return max(self.rated_khz.values(), default=0)
+
+    @cached_property
     def cpus(self) -> Cpus:
         return tuple(sorted(cpu for core in self.cores for cpu in core))
 
@@ -58,7 +63,7 @@ def read_kinds(
             name,
             tuple(group),
             cpuinfo.model(records.get(group[0][0], {})),
-            max(map(khz.__getitem__, group)) or None,
+            {cpu: khz[core] for core in group for cpu in core} if all(khz.values()) else {},
         )
         for name, group in groups.items()
     )

@@ -54,7 +54,7 @@ class Node:
         for core in self.cores:
             package = package_of.get(core[0])
             filled[package] += 1
-            slowness = -(self.topology.kind_of[core[0]].max_khz or 0)
+            slowness = -self.topology.kind_of[core[0]].max_khz
             order += [(thread, slowness, filled[package], cpu) for thread, cpu in enumerate(core)]
         return [cpu for *_, cpu in sorted(order)]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import stat
 from pathlib import Path
 
 from corebench.machine.activity import TICK_S
@@ -19,3 +21,31 @@ def jobs_are_running() -> bool:
     import psutil
 
     return any(process.info["name"] == "condor_starter" for process in psutil.process_iter(["name"]))
+
+
+def state(pid: int) -> str | None:
+    """As psutil names it: "sleeping", "stopped" and so on."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return str(psutil.Process(pid).status())
+    return None
+
+
+def state_of_command(ending: list[str]) -> str | None:
+    import psutil
+
+    for process in psutil.process_iter(["cmdline"]):
+        if (process.info["cmdline"] or [])[-len(ending) :] == ending:
+            return state(process.pid)
+    return None
+
+
+def launch_problem(executable: Path) -> str:
+    """Why a user other than its owner could not run the file; empty if one could."""
+    try:
+        real = executable.resolve()
+        closed = [path for path in (real, *real.parents) if not path.stat().st_mode & stat.S_IXOTH]
+    except OSError as error:
+        return f"{executable}: {error.strerror}"
+    return f"{closed[0]} lacks execute permission for other users" if closed else ""

@@ -23,6 +23,7 @@ class Topology:
     kinds: tuple[Kind, ...]
     offline: Cpus = ()
     kind_source: str = ""
+    smt_disabled: bool = False  # by the kernel's switch, which takes siblings offline
 
     @cached_property
     def cpus(self) -> Cpus:
@@ -50,7 +51,8 @@ def read_topology(root: Path) -> Topology:
     kinds, kind_source = read_kinds(root, cores, cpuinfo.read_records(root))
     present = read_list(root / CPU_DIR / "present") or _cpu_directories(root / CPU_DIR).keys()
     offline = tuple(sorted(present - online))
-    return Topology(cores, _read_packages(root / CPU_DIR, cores), kinds, offline, kind_source)
+    smt_disabled = read(root / CPU_DIR / "smt/control") in ("off", "forceoff")
+    return Topology(cores, _read_packages(root / CPU_DIR, cores), kinds, offline, kind_source, smt_disabled)
 
 
 def read_online(root: Path) -> frozenset[int]:

@@ -36,13 +36,13 @@ def measure(
     if needed > MEMORY_SHARE * free:
         detail = f"it needs {needed // MIB} MiB, over {MEMORY_SHARE:.0%} of the {free // MIB} MiB free"
         return Rejection(Reason.NO_MEMORY, detail)
-    throttled = activity.times_throttled(node.limits.quotas)
+    throttled = activity.times_throttled(node.root)
     try:
         outcome = _supervise(orders, deadline_s)
     except OSError as error:
         return Rejection(Reason.CRASHED, f"cannot start a worker: {error}")
     # A shared run has dropped the calls that throttling touched, and cannot avoid it anyway.
-    spoilt = run.mode is not Mode.SHARED and activity.times_throttled(node.limits.quotas) != throttled
+    spoilt = run.mode is not Mode.SHARED and activity.times_throttled(node.root) != throttled
     if spoilt and not (isinstance(outcome, Rejection) and outcome.reason.is_failure):
         return Rejection(Reason.THROTTLED, "the cgroup used up its CPU quota")
     return outcome

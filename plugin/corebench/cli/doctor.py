@@ -1,0 +1,73 @@
+"""Say what is wrong on this node, with the evidence and the remedy. Changes
+nothing. Exit status 0 without a finding, 1 with any."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import textwrap
+
+from corebench import Failure
+from corebench.cli import options
+from corebench.condor.adtext import plain
+from corebench.condor.config import read_config
+from corebench.doctor import condor, ours
+from corebench.doctor.facts import gather
+from corebench.doctor.verdicts import Finding, Fine, Unknown, Verdicts
+from corebench.machine.files import HOST
+
+CHECKS = (ours.daemon, ours.knobs, ours.results, condor.startd, condor.refusals, ours.hepscore)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--submit-host", metavar="HOST", help="look for refused claims of this name or address only"
+    )
+    options.add_json(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    verdicts = list(_examine(arguments.submit_host))
+    findings = [verdict for verdict in verdicts if isinstance(verdict, Finding)]
+    fine, unknown = ([each.text for each in verdicts if isinstance(each, kind)] for kind in (Fine, Unknown))
+    if arguments.json:
+        print(
+            json.dumps(
+                {"findings": [vars(finding) for finding in findings], "fine": fine, "unknown": unknown}
+            )
+        )
+        return int(bool(findings))
+    for finding in findings:
+        print(f"{plain(finding.problem)} [{finding.id}]")
+        print(
+            _wrapped("  Evidence: ", finding.evidence), _wrapped("  Remedy:   ", finding.remedy), "", sep="\n"
+        )
+    for text in unknown:
+        print(_wrapped("Unchecked: ", text))
+    if fine:
+        print(plain(f"Fine: {'; '.join(fine)}."))
+    return int(bool(findings))
+
+
+def _examine(submit_host: str | None) -> Verdicts:
+    try:
+        config = read_config()
+    except Failure as failure:
+        remedy = "Mend it before anyone runs condor_reconfig, which would end HTCondor's daemons."
+        yield Finding("bad-config", "condor_config cannot be read", str(failure), remedy)
+        return
+    facts = gather(HOST, config, submit_host)
+    for check in CHECKS:
+        yield from check(facts)
+
+
+def _wrapped(label: str, text: str) -> str:
+    indent = " " * len(label)
+    return textwrap.fill(
+        plain(text),
+        80,
+        initial_indent=label,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

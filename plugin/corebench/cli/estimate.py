@@ -1,0 +1,62 @@
+"""From a finished job, estimate its run time on the pool's slowest, tenth-percentile,
+median and fastest machine, and a MaxRuntime to ask for. Only time on CPU is scaled."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections.abc import Iterator
+
+from corebench import BadInput, Failure
+from corebench.cli import options
+from corebench.cli.words import clock, columns
+from corebench.pool import jobs, runtime
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="its id, such as 12.0; 12 means 12.0")
+    options.add_job_ads(parser)
+    options.add_machines(parser, "--machines")
+    options.add_json(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    match = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9})?)?", arguments.job.strip())
+    if not match:
+        raise BadInput(f"{arguments.job[:40]!r} is not a job id such as 12.0")
+    cluster, process = int(match[1]), int(match[2] or 0)
+    job = f"{cluster}.{process}"
+    row = next(_rows(arguments, cluster, process), None)
+    if row is None:
+        raise Failure(f"job {job} is not in {arguments.ads or 'the queue or the history'}")
+    trial = runtime.trial_of(job, row)
+    found = runtime.estimate(trial, options.machines(arguments))
+    if arguments.json:
+        print(json.dumps({"id": job, **vars(trial), **vars(found)}))
+        return 0
+    print(
+        f"Job {job} ran for {clock(trial.wall_s)}, {clock(trial.on_cpu_s)} of it on CPU, at a score of {trial.score:.1f}."
+    )
+    if not trial.succeeded:
+        print("It ended in an error, so a full run may take longer.")
+    rows = [
+        [name.replace("_", " "), f"{score:.1f}", clock(found.run_times_s[name])]
+        for name, score in found.scores.items()
+    ]
+    print("", columns(["Machine", ">Score", ">Run time"], rows), "", sep="\n")
+    print(f"+MaxRuntime = {found.max_runtime_s}")
+    print(
+        f"That is {clock(found.max_runtime_s)}: from that machine's best ({trial.peak_score:.1f}) to the pool's worst "
+        f"({found.slowest_kind:.1f}), plus {runtime.MARGIN - 1:.0%}."
+    )
+    return 0
+
+
+def _rows(arguments: argparse.Namespace, cluster: int, process: int) -> Iterator[jobs.Row]:
+    if arguments.ads:
+        rows = jobs.from_file(arguments.ads, ["ClusterId", "ProcId ?: 0", *runtime.COLUMNS], None)
+        yield from (row[2:] for row in rows if row[:2] == [str(cluster), str(process)])
+    else:
+        for tool in (jobs.QUEUE, jobs.HISTORY):
+            yield from jobs.from_tool([*tool, f"{cluster}.{process}"], runtime.COLUMNS, None, 1)

@@ -1,0 +1,109 @@
+"""CPU efficiency per job and per owner: CPU time over provisioned CPUs times wall
+time. Also the CPU-hours wasted, and CPU-hours normalised to the reference core.
+Reads the queue unless told otherwise; ? is unknown."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+
+from corebench import BadInput
+from corebench.cli import options
+from corebench.cli.words import columns
+from corebench.condor.adtext import plain
+from corebench.pool import jobs
+from corebench.pool.accounting import COLUMNS, Total, Usage, usage_of
+
+LINE = "{:<12} {:<14} {:<9} {:>4} {:>7} {:>9} {:>9} {:>9}\n"
+FIGURES = ("Eff%", "CPU-h", "Wasted-h", "Normal-h")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--history", action="store_true", help="read the history instead of the queue")
+    options.add_job_ads(source)
+    parser.add_argument("--constraint", metavar="EXPR", help="only jobs for which this is true")
+    parser.add_argument(
+        "--limit", type=int, metavar="N", help="only the first N; the history starts with the newest"
+    )
+    parser.add_argument("--summary", action="store_true", help="only the lines per owner")
+    options.add_json(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    owners: defaultdict[str, Total] = defaultdict(Total)
+    # Held on disk until the end: memory stays flat, and an error leaves no half report.
+    with tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as listing:
+        usages = map(usage_of, _rows(arguments))
+        while batch := list(islice(usages, 500)):
+            if not arguments.summary:
+                comma = ", " if owners else ""
+                as_json = arguments.json and comma + json.dumps([usage._asdict() for usage in batch])[1:-1]
+                listing.write(as_json or "".join(map(_line, batch)))
+            for usage in batch:
+                owners[usage.owner].add(usage)
+        listing.seek(0)
+        if arguments.json:
+            totals = [
+                {"owner": name, **vars(total), "efficiency": total.efficiency}
+                for name, total in sorted(owners.items())
+            ]
+            print(f'{{"owners": {json.dumps(totals)}', end="" if arguments.summary else ', "jobs": [')
+            shutil.copyfileobj(listing, sys.stdout)
+            print("}" if arguments.summary else "]}")
+        elif not owners:
+            print("No jobs.")
+        else:
+            if not arguments.summary:
+                print(LINE.format("ID", "Owner", "State", "CPUs", *FIGURES), end="")
+                shutil.copyfileobj(listing, sys.stdout)
+                print()
+            _show_owners(owners)
+    return 0
+
+
+def _rows(arguments: argparse.Namespace) -> Iterator[jobs.Row]:
+    if arguments.limit is not None and not 0 < arguments.limit < 2**31:
+        raise BadInput("--limit needs a positive number")
+    if arguments.ads:
+        return islice(jobs.from_file(arguments.ads, COLUMNS, arguments.constraint), arguments.limit)
+    tool = jobs.HISTORY if arguments.history else jobs.QUEUE
+    return jobs.from_tool(tool, COLUMNS, arguments.constraint, arguments.limit)
+
+
+def _line(usage: Usage) -> str:
+    cpus = "?" if usage.cpus is None else f"{usage.cpus:g}"
+    return LINE.format(usage.id, _name(usage.owner), usage.state, cpus, *_figures(usage))
+
+
+@lru_cache(4096)
+def _name(owner: str) -> str:
+    return plain(owner, 32)
+
+
+def _figures(of: Usage | Total) -> list[str]:
+    if of.efficiency is None:
+        return ["?"] * len(FIGURES)
+    normalised = (
+        f"{of.normalised_hours:.2f}"
+        if of.normalised_hours or (not of.unnormalised_hours and of.normalised_hours == 0)
+        else "?"
+    )
+    return [f"{100 * of.efficiency:.1f}", f"{of.cpu_hours:.2f}", f"{of.wasted_hours:.2f}", normalised]
+
+
+def _show_owners(owners: Mapping[str, Total]) -> None:
+    ordered = sorted(owners.items(), key=lambda item: (-item[1].wasted_hours, item[0]))
+    rows = [
+        [_name(name), f"{total.jobs:,}", f"{total.unknown:,}", *_figures(total)] for name, total in ordered
+    ]
+    print(columns(["Owner", ">Jobs", ">Unknown", *(f">{name}" for name in FIGURES)], rows))
+    if (left_out := sum(total.unnormalised_hours for total in owners.values())) >= 0.005:
+        print(f"Normal-h leaves out {left_out:,.2f} CPU-hours whose machine's score is not on record.")

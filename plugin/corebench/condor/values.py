@@ -1,0 +1,78 @@
+"""Values and expressions as classad2 hands them over. Ads come from anywhere, so nothing is assumed."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, Union
+
+from corebench import BadInput
+
+Scalar = Union[None, bool, int, float, str]
+
+MAX_NESTING = 1000  # brackets in one text; the parser recurses, and would overflow its stack
+STRING = r'"(?:[^"\\]|\\.)*"'
+
+
+def scalar(ad: Any, name: str) -> Scalar:
+    """None for what is missing, undefined, an error, a list or an ad."""
+    try:
+        return as_scalar(ad.eval(name))
+    except (KeyError, UnicodeError):
+        return None
+
+
+def as_scalar(value: Any) -> Scalar:
+    return value if type(value) in (bool, int, float, str) else None
+
+
+def positive(value: object) -> float | None:
+    return (
+        value
+        if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 < value < math.inf
+        else None
+    )
+
+
+def too_nested(text: str) -> bool:
+    return len(text) > MAX_NESTING and sum(map(text.count, "([{!-?")) > MAX_NESTING
+
+
+def expression(text: str, what: str) -> Any:
+    """A user's text as one whole expression."""
+    import classad2
+
+    if too_nested(text):
+        raise BadInput(f"{what} has more than {MAX_NESTING} brackets and signs")
+    try:
+        return classad2.ExprTree(text)
+    except Exception:  # its class differs between releases
+        raise BadInput(f"{what} is not a ClassAd expression: {text[:80]}") from None
+
+
+def identifiers(text: str) -> set[str]:
+    """Every name that an expression might refer to, in lower case."""
+    return set(re.findall(r"(?<![\w])[a-z_]\w*\b(?!\s*\()", re.sub(STRING, "", text).lower())) - {
+        *("my", "target", "true", "false", "undefined", "error", "is", "isnt")
+    }
+
+
+def clauses(text: str) -> Iterator[str]:
+    """The parts of an expression that must all be true."""
+    text, depth, cuts, wrapped = text.strip(), 0, [], True
+    for token in re.finditer(rf"{STRING}|&&|\|\||=[?!]=|[][(){{}}?]", text):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        wrapped = wrapped and (depth > 0 or token.end() == len(text))
+        if depth == 0 and token[0] in ("||", "?"):  # these bind more loosely than &&
+            yield text
+            return
+        if depth == 0 and token[0] == "&&":
+            cuts.append(token.start())
+    if cuts:
+        for start, end in zip([-2, *cuts], [*cuts, len(text)]):
+            yield from clauses(text[start + 2 : end])
+    elif wrapped and text.startswith("(") and text.endswith(")"):
+        yield from clauses(text[1:-1])
+    else:
+        yield text

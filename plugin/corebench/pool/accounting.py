@@ -1,0 +1,85 @@
+"""Efficiency, waste and normalised time, per job and per owner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from corebench.condor import attributes, efficiency
+from corebench.measure.method import REFERENCE_SCORE
+from corebench.pool.jobs import Row, amount
+
+# Multiplying turns a string into an error, so that only the last column can hold text.
+COLUMNS = (
+    *("ClusterId + 0", "(ProcId ?: 0) + 0", "JobStatus + 0", f"{efficiency.CPUS} * 1"),
+    *(efficiency.USED_S, f"{efficiency.WALL_S} * 1", efficiency.RUN_CPU_S),
+    *(f"{attributes.in_job(attributes.SCORE)} * 1", "Owner"),
+)
+STATES = {
+    "1": "idle",
+    "2": "running",
+    "3": "removed",
+    "4": "done",
+    "5": "held",
+    "6": "sending",
+    "7": "suspended",
+}
+
+
+class Usage(NamedTuple):
+    """Hours are None where the efficiency is unknown."""
+
+    id: str
+    owner: str
+    state: str
+    cpus: float | None
+    efficiency: float | None = None
+    cpu_hours: float | None = None
+    provisioned_hours: float | None = None
+    wasted_hours: float | None = None
+    normalised_hours: float | None = None  # of the last run, the only one whose machine is on record
+    unnormalised_hours: float | None = None
+
+
+@dataclass
+class Total:
+    jobs: int = 0
+    unknown: int = 0
+    cpu_hours: float = 0.0
+    provisioned_hours: float = 0.0
+    wasted_hours: float = 0.0
+    normalised_hours: float = 0.0
+    unnormalised_hours: float = 0.0
+
+    @property
+    def efficiency(self) -> float | None:
+        return self.cpu_hours / self.provisioned_hours if self.provisioned_hours else None
+
+    def add(self, usage: Usage) -> None:
+        self.jobs += 1
+        self.unknown += usage.efficiency is None
+        self.cpu_hours += usage.cpu_hours or 0
+        self.provisioned_hours += usage.provisioned_hours or 0
+        self.wasted_hours += usage.wasted_hours or 0  # one job's excess does not cancel another's waste
+        self.normalised_hours += usage.normalised_hours or 0
+        self.unnormalised_hours += usage.unnormalised_hours or 0
+
+
+def usage_of(row: Row) -> Usage:
+    cluster, process, status, *numbers, owner = row
+    cpus, used_s, wall_s, last_run_s, score = map(amount, numbers)
+    identity = f"{cluster}.{process}", owner, STATES.get(status, "unknown"), cpus
+    if used_s is None or not cpus or not wall_s or not cpus * wall_s / 3600:
+        return Usage(*identity)
+    used, provisioned = used_s / 3600, cpus * wall_s / 3600
+    scored = min(last_run_s or 0, used_s) / 3600 if score else 0.0
+    normalised = scored * score / REFERENCE_SCORE if score else None
+    return Usage(
+        *identity,
+        used / provisioned,
+        used,
+        provisioned,
+        max(0.0, provisioned - used),
+        normalised,
+        used - scored,
+    )

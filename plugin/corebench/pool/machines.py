@@ -1,0 +1,142 @@
+"""The pool's machines, from the collector or a file: each host once, whatever its slots."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import classad2
+
+from corebench import BadInput
+from corebench.condor import adfile, attributes, bindings
+from corebench.condor.values import as_scalar, expression, positive, scalar
+
+DEADLINE_S = 300.0
+NAMES = (
+    *("Machine", "Name", "MyType", "DynamicSlot", "TotalCpus", "DetectedCpus", "KFlops"),
+    *(attributes.SCORE, attributes.STATUS, attributes.HEALTHY, attributes.HEALTH_REASON),
+    *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED),
+)
+FIRST_SLOTS = "DynamicSlot =!= true && (SlotID ?: 1) <= 1"  # every slot repeats what we read
+VALID = classad2.ExprTree(attributes.has_valid_score("MY"))
+
+
+class Machine(NamedTuple):
+    name: str
+    score: float | None  # None unless it is valid and current
+    slowest_kind: float | None  # under load
+    cpus: float
+    status: str | None
+    model: str | None
+    threads: float | None
+    cores: float | None
+    detected_cpus: float | None
+    load_measured: bool
+    ailment: str | None
+    kflops: float | None
+
+
+def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
+    wanted = FIRST_SLOTS if constraint is None else str(expression(constraint, "--constraint"))
+
+    def query(htcondor: Any) -> list[Machine]:
+        ads = htcondor.Collector(pool).query(htcondor.AdType.Startd, wanted, list(NAMES))
+        return machines_of(ads.pop() for _ in range(len(ads)))
+
+    return bindings.call(f"query the collector{f' at {pool}' if pool else ''}", query, DEADLINE_S)
+
+
+def from_file(path: Path, constraint: str | None) -> list[Machine]:
+    wanted = None if constraint is None else expression(constraint, "--constraint")
+
+    def slots() -> Iterator[Any]:
+        others: set[str] = set()
+        found = False
+        for number, ad in enumerate(
+            adfile.read_ads(path, None if constraint else (*NAMES, "LastHeardFrom")), 1
+        ):
+            kind = str(scalar(ad, "MyType") or "Machine")
+            if kind.lower() not in ("machine", "slot"):
+                others.add(kind)
+            elif not host_of(ad):
+                raise BadInput(
+                    f"{path}: ad {number} has no Machine or Name; is it a whole ad from condor_status?"
+                )
+            else:
+                found = True
+                if attributes.STATUS in ad and positive(scalar(ad, "LastHeardFrom")):
+                    # Stale or not when the file was written, not when it is read.
+                    status = str(ad.lookup(attributes.STATUS))
+                    if "time()" in status:
+                        ad[attributes.STATUS] = classad2.ExprTree(status.replace("time()", "LastHeardFrom"))
+                if wanted is None or wanted.eval(ad) is True:
+                    yield ad
+        if others and not found:
+            raise BadInput(
+                f"{path} holds {min(others)[:40]} ads, not machines'; write it with condor_status -long"
+            )
+
+    return machines_of(slots())
+
+
+def host_of(ad: Any) -> str:
+    machine = scalar(ad, "Machine")
+    return (
+        machine if isinstance(machine, str) and machine else str(scalar(ad, "Name") or "").rpartition("@")[2]
+    ).lower()
+
+
+def valid_score(ad: Any) -> float | None:
+    return positive(scalar(ad, attributes.SCORE)) if VALID.eval(ad) is True else None
+
+
+def machines_of(slots: Iterable[Any]) -> list[Machine]:
+    """A host with several startds, as with glideins, has the CPUs of all and the score of the slowest."""
+    hosts: dict[str, dict[str, tuple[bool, Machine]]] = {}
+    for ad in slots:
+        host = host_of(ad)
+        startds, startd = hosts.setdefault(host, {}), str(scalar(ad, "Name")).partition("@")[2]
+        known = startds.get(startd)
+        if known is None or not known[0]:
+            machine = _machine(host, ad)
+            # A dynamic slot's ad may be older than its parent's, and a slot may lack our attributes.
+            final = machine.score is not None and scalar(ad, "DynamicSlot") is not True
+            if known is None or final or (machine.score and not known[1].score):
+                startds[startd] = final, machine
+    machines = []
+    for startds in hosts.values():
+        scored = [machine for _, machine in startds.values() if machine.score]
+        slowest = min(
+            scored or [machine for _, machine in startds.values()], key=lambda machine: machine.score or 0
+        )
+        machines.append(
+            slowest._replace(cpus=sum(machine.cpus for machine in scored)) if len(scored) > 1 else slowest
+        )
+    return sorted(machines, key=lambda machine: machine.name)
+
+
+def _machine(host: str, ad: Any) -> Machine:
+    score, status, kflops = valid_score(ad), scalar(ad, attributes.STATUS), scalar(ad, "KFlops")
+    kinds = ad.eval(attributes.KINDS) if attributes.KINDS in ad else None
+    kinds = [kind for kind in kinds if isinstance(kind, classad2.ClassAd)] if isinstance(kinds, list) else []
+    loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
+    model = scalar(kinds[0], "Model") if kinds else None
+    if status is None and attributes.SCORE in ad:
+        status = "invalid" if score is None else "ok"
+    return Machine(
+        host,
+        score,
+        min([score, *filter(None, loaded)]) if score else None,
+        min(positive(scalar(ad, "TotalCpus")) or 0, attributes.INT32_MAX),
+        None if status is None else str(status).lower(),
+        model if isinstance(model, str) else None,
+        positive(scalar(ad, attributes.THREADS)),
+        positive(scalar(ad, attributes.CORES)),
+        positive(scalar(ad, "DetectedCpus")),
+        scalar(ad, attributes.LOAD_MEASURED) is True,
+        str(scalar(ad, attributes.HEALTH_REASON) or "no reason")
+        if scalar(ad, attributes.HEALTHY) is False
+        else None,
+        kflops if isinstance(kflops, (int, float)) else None,
+    )

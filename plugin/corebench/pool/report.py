@@ -1,0 +1,139 @@
+"""What the pool's machines add up to, and which of them need a look."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from corebench.condor.attributes import Status
+from corebench.condor.stock import is_valid
+from corebench.measure.method import REFERENCE_SCORE
+from corebench.pool.machines import Machine
+
+SLOW, MIN_ALIKE = 0.87, 3
+MAX_BINS = 14
+UNKNOWN_MODEL = "unknown"
+
+
+@dataclass(frozen=True)
+class Model:
+    model: str
+    machines: int
+    cpus: float
+    slowest: float
+    median: float
+    fastest: float
+
+
+@dataclass(frozen=True)
+class Bin:
+    low: float
+    high: float  # inf in one that catches far outliers
+    machines: int
+
+
+@dataclass(frozen=True)
+class Concern:
+    machine: str
+    kind: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Report:
+    machines: int  # with a valid score, as is all but the next and the last
+    seen: int
+    cpus: float
+    capacity: float  # in reference cores
+    slowest: float | None
+    min_decile: float | None
+    median: float | None
+    fastest: float | None
+    histogram: list[Bin]
+    models: list[Model]
+    attention: list[Concern]
+
+
+def percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """By nearest rank, so it is always some machine's score."""
+    return ordered[max(0, -(-percent * len(ordered) // 100) - 1)] if ordered else None
+
+
+def report(machines: Sequence[Machine]) -> Report:
+    scored = [(machine.score, machine) for machine in machines if machine.score]
+    scores = sorted(score for score, _ in scored)
+    by_model: dict[str, list[tuple[float, float]]] = {}
+    for score, machine in scored:
+        by_model.setdefault(machine.model or UNKNOWN_MODEL, []).append((score, machine.cpus))
+    models = []
+    for name, members in by_model.items():
+        own = [score for score, _ in members]
+        models.append(
+            Model(name, len(own), sum(cpus for _, cpus in members), min(own), median(own), max(own))
+        )
+    return Report(
+        machines=len(scored),
+        seen=len(machines),
+        cpus=sum(machine.cpus for _, machine in scored),
+        capacity=sum(score * machine.cpus for score, machine in scored) / REFERENCE_SCORE,
+        slowest=percentile(scores, 0),
+        min_decile=percentile(scores, 10),
+        median=percentile(scores, 50),
+        fastest=percentile(scores, 100),
+        histogram=histogram(scores),
+        models=sorted(models, key=lambda model: (model.median, model.model)),
+        attention=sorted(
+            [*_slow(scored), *(each for m in machines for each in _concerns(m))], key=lambda each: each.kind
+        ),
+    )
+
+
+def histogram(ordered: Sequence[float], most: int = MAX_BINS) -> list[Bin]:
+    """Round bins over the bulk of the scores, so that one absurd machine does not flatten the rest."""
+    if not ordered:
+        return []
+    middle = ordered[len(ordered) // 2]
+    low, high = ordered[0], max(score for score in ordered if score <= 10 * middle)
+    rough = max((high - low) / (most - 1), middle / 100)
+    unit = 10.0 ** math.floor(math.log10(rough))
+    width = next(unit * step for step in (1, 2, 5, 10) if unit * step >= rough)
+    edges = [round(n * width, 12) for n in range(math.floor(low / width), math.floor(high / width) + 2)]
+    edges[0] = min(edges[0], low)
+    edges += [math.inf] if ordered[-1] >= edges[-1] else []
+    return [Bin(a, b, bisect_left(ordered, b) - bisect_left(ordered, a)) for a, b in zip(edges, edges[1:])]
+
+
+def _slow(scored: Sequence[tuple[float, Machine]]) -> Iterator[Concern]:
+    """Machines are alike if the model, the counts and the way the score was found are the same."""
+    groups: dict[object, list[tuple[float, str]]] = {}
+    for score, machine in scored:
+        if machine.model:
+            key = (machine.model, machine.threads, machine.cpus, machine.load_measured, machine.status)
+            groups.setdefault(key, []).append((score, machine.name))
+    for group in groups.values():
+        usual = median(score for score, _ in group)
+        for score, name in sorted(group):
+            if len(group) >= MIN_ALIKE and score < SLOW * usual:
+                yield Concern(
+                    name, "slow", f"{score:.1f}, {1 - score / usual:.0%} below {len(group) - 1} like it"
+                )
+
+
+def _concerns(machine: Machine) -> Iterator[Concern]:
+    if machine.ailment:
+        yield Concern(machine.name, "unhealthy", machine.ailment)
+    if machine.status is None:
+        yield Concern(machine.name, "not running us", "")
+    elif machine.status in (Status.STALE, Status.FAILED, Status.WAITING):
+        yield Concern(machine.name, machine.status, "")
+    elif machine.score is None:
+        yield Concern(machine.name, "invalid score", "")
+    counts = (machine.threads, machine.cores)
+    if all(counts) and machine.cpus == machine.detected_cpus and machine.cpus not in counts:
+        detail = f"offers {machine.cpus:g} CPUs of {machine.threads:g} threads on {machine.cores:g} cores"
+        yield Concern(machine.name, "miscounted", detail)
+    if machine.kflops is not None and not is_valid(machine.kflops):
+        yield Concern(machine.name, "invalid KFlops", str(machine.kflops))
