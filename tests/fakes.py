@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from corebench.condor import adtext
 from corebench.history import rolling
 from corebench.history.results import History, Origin, Result, Stamp
 from corebench.machine.files import CPU_DIR, format_list
@@ -65,3 +66,40 @@ def history_of(machine, *results, start=None):
     for each in results:
         history = rolling.add(history, [each], machine.topology)
     return history
+
+
+def slot(name, score, **others):
+    """A machine's first slot, as the values of its attributes. None leaves one out."""
+    ad = {
+        "MyType": "Machine",
+        "Name": f"slot1@{name}",
+        "Machine": name,
+        "SlotID": 1,
+        "TotalCpus": 8.0,
+        "DetectedCpus": 8,
+        "KFlops": 5_000_000,
+        "CoreBenchScore": score,
+        "CoreBenchStatus": "ok",
+        "CoreBenchThreads": 8,
+        "CoreBenchCores": 4,
+        "CoreBenchKinds": [{"Model": "Test CPU", "Score": score}],
+        **others,
+    }
+    return {name: value for name, value in ad.items() if value is not None}
+
+
+def long_text(ads):
+    """As -long prints them."""
+    return "".join(
+        adtext.lines(dict(sorted(ad.items(), key=lambda item: item[0].lower()))) + "\n" for ad in ads
+    )
+
+
+def hepscore_report(
+    score=2972.0, cpus=256, threads=2, model="Test CPU", status="success", name="HEPscore23", used=None
+):
+    return {
+        "host": {"HW": {"CPU": {"CPU_Model": model, "CPU_num": cpus, "Threads_per_core": threads}}},
+        "suite": {"flags": {"ncores": used}},
+        "profiles": {"hepscore": {"score": score, "status": status, "settings": {"name": name}}},
+    }

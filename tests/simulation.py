@@ -1,11 +1,14 @@
 """The real planner and history on a simulated node, with a simulated clock."""
 
+import json
 import random
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from corebench.daemon import planner
 from corebench.history import health, rolling
+from corebench.history.evidence import Health
 from corebench.history.results import History, Origin, Stamp, results_of
 from corebench.machine.activity import Activity
 from corebench.measure.runs import Measurement, Mode, Reason, Rejection
@@ -21,7 +24,6 @@ class Simulation:
         self.node, self.busy, self.score = node, busy, score
         self.interval_s, self.interrupted, self.random = interval_s, interrupted, random.Random(seed)
         self.now, self.history, self.agenda = 0.0, History(), planner.Agenda(0.0)
-        self.software, self.load_sensitive = fakes.SOFTWARE, False
         self.runs, self.cpu_s, self.looks = [], Counter(), 0
 
     @property
@@ -45,7 +47,7 @@ class Simulation:
         self.looks += 1
         busy, cpus = self.busy(self.now), self.node.topology.cpus
         shares = {**dict.fromkeys(cpus, 0.0), **dict.fromkeys(busy, 1.0)}
-        view = planner.View(self.node, Activity(shares), len(cpus), bool(busy), self.load_sensitive)
+        view = planner.View(self.node, Activity(shares), len(cpus), bool(busy))
         agenda = planner.open_round(self.agenda, self.history, self.now)
         run = planner.choose(agenda, self.history, view)
         if run is None:
@@ -67,7 +69,7 @@ class Simulation:
         else:
             samples = {cpu: fakes.sample(self.score(cpu, run, len(busy) / len(cpus))) for cpu in run.cpus}
             stamp = Stamp(agenda.round.number, int(self.now), Origin.ROUND)
-            results = results_of(run, Measurement(samples, self.software), stamp, self.node.topology, shares)
+            results = results_of(run, Measurement(samples, fakes.SOFTWARE), stamp, self.node.topology, shares)
             self.history = rolling.add(self.history, results, self.node.topology)
         self.agenda = planner.after_run(agenda, run, rejection, RUN_S * len(run.cpus), self.now)
 
@@ -91,3 +93,43 @@ def floating_jobs(node, occupancy, spread, seed=1, dwell_s=600):
         return latest[period]
 
     return busy
+
+
+class NoisyNode:
+    """The health check on a node whose jobs come and go and whose clocks fall as it fills.
+
+    The noise is a recording of real runs, replayed in order: a slow spell of seconds lasts for rounds.
+    """
+
+    RECORDED = json.loads((Path(__file__).parent / "noise.json").read_text())
+
+    def __init__(self, seed):
+        self.random, self.topology = random.Random(seed), fakes.node(fakes.cores(8)).topology
+        self.health, self.slowed = Health(), {}
+        self._drop, self._shape = self.random.uniform(0, 0.3), self.random.choice([0.5, 1, 2])
+        self._phase, self._jobs = self.random.randrange(len(self.RECORDED)), 0
+
+    @property
+    def ailment(self):
+        return health.reason(self.health, self.topology)
+
+    def round(self):
+        """Returns the CPUs that it measured."""
+        step = self.random.choice([-1, 0, 0, 0, 1] if self.random.random() > 0.02 else range(-7, 8))
+        self._jobs, self._phase = min(max(self._jobs + step, 0), 7), self._phase + 1
+        idle, occupancy = self.random.sample(self.topology.cpus, 8 - self._jobs), self._jobs / 7
+        noise, clock = (
+            self.RECORDED[self._phase % len(self.RECORDED)],
+            1 - self._drop * occupancy**self._shape,
+        )
+        scores = {cpu: 100 * noise[cpu % 2] * clock * self.slowed.get(cpu, 1) for cpu in idle[:5]}
+        results = [fakes.result(1, [cpu], score, occupancy=occupancy) for cpu, score in scores.items()]
+        self.health = health.review(self.health, results, set(), self.topology)
+        return scores.keys()
+
+    def rounds_until(self, unhealthy, cpus, most=40):
+        """How many rounds that measured one of these CPUs it takes."""
+        count = 0
+        while bool(self.ailment) != unhealthy and count < most:
+            count += bool(self.round() & set(cpus))
+        return count

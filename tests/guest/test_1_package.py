@@ -9,7 +9,7 @@ import pytest
 
 from corebench import __version__
 from corebench.daemon.journal import Event
-from tests.system.pool import CONFIG_D, STATE_DIR, Pool, alive, journal, sh, until
+from tests.system.pool import CONFIG_D, SLEEPER, STATE_DIR, Pool, alive, journal, sh, until
 
 UNIT = "htcondor-corebench-boot.service"
 SNIPPET = CONFIG_D / "90-corebench.conf"
@@ -46,7 +46,7 @@ def test_the_first_boot_gives_a_measured_loaded_score(pool):
 
 
 def test_an_upgrade_under_a_running_job(pool):
-    pool.running(pool.submit("executable = /bin/sleep\narguments = 6000\ntransfer_executable = false"))
+    pool.running(pool.submit(SLEEPER))
     job, history, old = until(lambda: pool.process("sleep 6000")), stored(), pool.daemon()
     sh("systemctl", "start", UNIT)
     assert "jobs are running" in journal(f"MESSAGE_ID={Event.BOOT_SKIPPED.message_id}")[-1]["MESSAGE"]

@@ -16,6 +16,8 @@ CONFIG_D = Path("/etc/condor/config.d")
 STATE_DIR = Path("/var/lib/condor/corebench")
 LOG_DIR = Path("/var/log/condor")
 
+SLEEPER = "executable = /bin/sleep\narguments = 6000\ntransfer_executable = false"
+
 # Security is left as the distribution ships it.
 BASE = """
 DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD
@@ -149,6 +151,9 @@ class Pool:
         """The first slot, as the startd has it; empty if it does not answer."""
         address = (LOG_DIR / ".startd_address").read_text().partition("\n")[0]
         return next(iter(ads("condor_status", "-direct", address, names=names)), {})
+
+    def scored(self):
+        until(lambda: self.slot("CoreBenchScore")["CoreBenchScore"], pause=1)
 
     def measured(self):
         """Waits until the collector has a whole-node result."""

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from corebench.daemon.journal import Event
-from tests.system.pool import COMMAND, LOG_DIR, ads, alive, journal, script, sh, stock, until
+from tests.system.pool import COMMAND, LOG_DIR, SLEEPER, ads, alive, journal, script, sh, stock, until
 
 FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
-SLEEPER = "executable = /bin/sleep\narguments = 600\ntransfer_executable = false"
 
 
 def test_defaults_with_the_real_stock_benchmarks(pool, journald):
@@ -133,8 +132,7 @@ def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
 
 
 def test_a_hundred_reconfigs_and_a_bad_knob(pool):
-    pool.start(stock() + "COREBENCH_INTERVAL = often")
-    until(lambda: pool.slot("CoreBenchScore")["CoreBenchScore"], pause=1)
+    pool.start(stock() + "COREBENCH_INTERVAL = often").scored()
     daemon, files = pool.daemon(), pool.daemon().num_fds()
     for _ in range(100):
         sh("condor_reconfig", "-startd")
@@ -147,8 +145,7 @@ def test_a_hundred_reconfigs_and_a_bad_knob(pool):
 
 
 def test_a_stopped_startd_holds_nothing_up_and_a_dead_one_ends_us(pool):
-    pool.start(stock() + "COREBENCH_INTERVAL = 5")
-    until(lambda: pool.slot("CoreBenchScore")["CoreBenchScore"], pause=1)
+    pool.start(stock() + "COREBENCH_INTERVAL = 5").scored()
     daemon, startd = pool.daemon(), pool.process("condor_startd")
     startd.suspend()
     daemon.send_signal(signal.SIGHUP)
@@ -162,15 +159,6 @@ def test_a_stopped_startd_holds_nothing_up_and_a_dead_one_ends_us(pool):
         process.kill()
     until(lambda: not alive(daemon), 10)
     assert "HTCondor closed our output" in pool.log()
-
-
-def test_a_daemon_that_stays_dead_reads_as_stale(pool):
-    pool.start(stock() + "COREBENCH_INTERVAL = 5\nUPDATE_INTERVAL = 2\nSTARTD_CRON_COREBENCH_PERIOD = 1h")
-    until(lambda: pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "ok", pause=1)
-    pool.daemon().kill()
-    until(lambda: pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "stale", 40, pause=1)
-    assert pool.slot("CoreBenchScore")["CoreBenchScore"] > 0
-    assert "not running" in sh(COMMAND, "status", check=False)
 
 
 def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
@@ -20,7 +21,7 @@ from corebench import BadInput
 from corebench.condor.values import MAX_NESTING, too_nested
 
 PIECE_CHARS = 1 << 20
-MAX_AD_CHARS = 16 << 20
+MAX_AD_CHARS = 8 << 20
 NAME = r"[A-Za-z_]\w*"
 BETWEEN_LONG = re.compile(r"\n(?:[ \t]*\n|\*\*\*.*\n|-- .*\n)+")  # blank lines, and the tools' banners
 BETWEEN_JSON = re.compile(r"[\s,\[\]]*")
@@ -45,12 +46,12 @@ def _parse(text: str, parser: Any, number: int) -> Any:
     if len(text) > MAX_NESTING and any(map(too_nested, text.split("\n"))):
         raise BadInput(f"ad {number} has a value with more than {MAX_NESTING} brackets and signs")
     try:
-        ad = classad2.parseOne(text, parser)
+        ad = next(classad2.parseAds(text, parser), classad2.ClassAd())
     except Exception:  # its class differs between releases
-        ad = ()
+        ad = classad2.ClassAd()
     if len(ad) < text.count("\n") - (parser is classad2.ParserType.JSON):
-        names = [line.partition("=")[0].strip().lower() for line in text.splitlines()]
-        if repeated := {name for name in names if names.count(name) > 1}:
+        names = Counter(line.partition("=")[0].strip().lower() for line in text.splitlines())
+        if repeated := [name for name, count in names.items() if count > 1]:
             raise BadInput(
                 f"ad {number} sets {min(repeated)} twice; are the blank lines between ads missing?"
             )
@@ -79,23 +80,27 @@ def _long_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
         for block in blocks:
             yield from ad(block)
         endings = [block.rpartition("\n")[2].partition("=")[0].strip() for block in blocks[-2:]] or endings
-        if len(rest) > MAX_AD_CHARS or (not endings and len(rest) > PIECE_CHARS // 2):
-            next(ad(rest), None)
         if len(rest) > MAX_AD_CHARS:
-            raise BadInput(f"an ad is larger than {MAX_AD_CHARS >> 20} MiB")
-    # The tools end each ad with a blank line, but editors drop that. Attributes come sorted, so an
-    # ad that is whole reaches at least as far into the alphabet as those before it did.
-    for last in ad(rest):
-        ending = any_assignment.match(rest.rstrip().rpartition("\n")[2])
-        reached = [name.lower() for name in re.findall(rf"^[ \t]*({NAME})[ \t]*=", rest, re.MULTILINE)]
-        in_order = reached == sorted(reached)
-        if (
-            not ending
-            or (in_order and endings and reached[-1] < min(endings).lower())
-            or rest.rstrip().endswith("=")
-        ):
-            raise BadInput("it is cut off in its last ad")
-        yield last
+            raise BadInput(
+                f"this is not the output of -long or -json: no ad ends within {MAX_AD_CHARS >> 20} MiB"
+            )
+    if endings and _is_cut_off(rest, min(endings, key=str.lower)):
+        raise BadInput("it is cut off in its last ad")
+    yield from ad(rest)
+
+
+def _is_cut_off(block: str, earlier_ending: str) -> bool:
+    """The tools end each ad with a blank line, but editors drop that, so its absence proves nothing.
+
+    Attributes come sorted, so a whole ad reaches as far into the alphabet as those before it did.
+    """
+    lines = block.strip().splitlines()
+    if not lines or lines[-1].startswith(("#", "***")):
+        return False
+    names = [line.partition("=")[0].strip().lower() for line in lines]
+    return not lines[-1].partition("=")[2].strip() or (
+        names == sorted(names) and names[-1] < earlier_ending.lower()
+    )
 
 
 def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[tuple[str, Any]]:

@@ -115,12 +115,10 @@ def replacements(values: Mapping[str, Value], names: Set[str]) -> dict[str, Valu
     return {**figures, REPLACED: ",".join(figures)}
 
 
-def has_valid_score(scope: str) -> str:
-    """An expression for whether the machine that MY or TARGET names has a score to go by."""
-    score, status = f"{scope}.{SCORE}", f"{scope}.{STATUS}"
-    current = (
-        f'stringListIMember({status} ?: "{Status.OK.value}", "{Status.OK.value},{Status.PROVISIONAL.value}")'
-    )
+def has_valid_score(scope: str = "") -> str:
+    """An expression for whether a machine has a score to go by."""
+    score, status = scope + SCORE, scope + STATUS
+    current = f'member({status}, {{"{Status.OK.value}", "{Status.PROVISIONAL.value}"}}) =!= false'
     return f"({score} > 0 && {score} <= {INT32_MAX} && !isBoolean({score}) && {current}) =?= true"
 
 

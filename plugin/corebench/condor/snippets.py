@@ -68,7 +68,7 @@ JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) CoreBench
 JOB_TRANSFORM_CoreBench @=end
     REQUIREMENTS {BENCHMARK_JOB} && {REASON} =?= undefined
     SET {REASON} "not set yet; if this lasts, the schedd's {JOB} cron job is not running"
-    SET Requirements ($(MY.Requirements)) && {slow_enough} && MY.{REASON} =!= error && {has_valid_score("TARGET")}
+    SET Requirements ($(MY.Requirements)) && {slow_enough} && MY.{REASON} =!= error && {has_valid_score("TARGET.")}
 @end
 
 # This keeps {THRESHOLD} current in those jobs.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from typing import Any, Union
@@ -21,6 +22,11 @@ def scalar(ad: Any, name: str) -> Scalar:
         return as_scalar(ad.eval(name))
     except (KeyError, UnicodeError):
         return None
+
+
+def evaluate(expression: Any, ad: Any) -> Scalar:
+    """MY. resolves only in a match, so the ad is matched with an empty one."""
+    return as_scalar(expression.eval(ad, type(ad)()))
 
 
 def as_scalar(value: Any) -> Scalar:
@@ -49,6 +55,21 @@ def expression(text: str, what: str) -> Any:
         return classad2.ExprTree(text)
     except Exception:  # its class differs between releases
         raise BadInput(f"{what} is not a ClassAd expression: {text[:80]}") from None
+
+
+def file_constraint(text: str | None) -> Any:
+    """A constraint to be evaluated here, on ads from a file; None for none."""
+    if text is None:
+        return None
+    # stringListMember and its like come with htcondor2, which must not depend on any configuration for this.
+    environment = dict(os.environ)
+    os.environ["CONDOR_CONFIG"] = os.devnull
+    try:
+        import htcondor2  # noqa: F401
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+    return expression(text, "--constraint")
 
 
 def identifiers(text: str) -> set[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from corebench import BadInput
 from corebench.condor import tools
-from corebench.condor.values import as_scalar, expression, identifiers, scalar
+from corebench.condor.values import as_scalar, evaluate, expression, file_constraint, identifiers, scalar
 
 QUEUE, HISTORY = ("condor_q", "-allusers"), ("condor_history",)
 
@@ -24,16 +24,15 @@ def from_tool(
 def from_file(path: Path, columns: Sequence[str], constraint: str | None) -> Iterator[Row]:
     from corebench.condor import adfile
 
-    wanted = None if constraint is None else expression(constraint, "--constraint")
+    wanted = file_constraint(constraint)
     expressions = [expression(column, "a column") for column in columns]
-    # RequestCpus may be an expression over the job's other attributes, but CpusProvisioned comes first.
     names = identifiers(" ".join([*columns, "MyType ClusterId"]))
     for number, ad in enumerate(adfile.read_ads(path, None if constraint else names), 1):
         if scalar(ad, "ClusterId") is None:
             kind = scalar(ad, "MyType")
             what = f"is of type {kind!s:.40}" if kind and kind != "Job" else "has no ClusterId"
             raise BadInput(f"{path}: ad {number} {what}; is it a whole ad from condor_q or condor_history?")
-        if wanted is None or wanted.eval(ad) is True:
+        if wanted is None or evaluate(wanted, ad) is True:
             yield [
                 "undefined" if (value := as_scalar(each.eval(ad))) is None else str(value)
                 for each in expressions

@@ -10,7 +10,7 @@ import classad2
 
 from corebench import BadInput
 from corebench.condor import adfile, attributes, bindings
-from corebench.condor.values import as_scalar, expression, positive, scalar
+from corebench.condor.values import as_scalar, evaluate, expression, file_constraint, positive, scalar
 
 DEADLINE_S = 300.0
 NAMES = (
@@ -19,7 +19,7 @@ NAMES = (
     *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED),
 )
 FIRST_SLOTS = "DynamicSlot =!= true && (SlotID ?: 1) <= 1"  # every slot repeats what we read
-VALID = classad2.ExprTree(attributes.has_valid_score("MY"))
+VALID = classad2.ExprTree(attributes.has_valid_score())
 
 
 class Machine(NamedTuple):
@@ -48,7 +48,7 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
 
 
 def from_file(path: Path, constraint: str | None) -> list[Machine]:
-    wanted = None if constraint is None else expression(constraint, "--constraint")
+    wanted = file_constraint(constraint)
 
     def slots() -> Iterator[Any]:
         others: set[str] = set()
@@ -70,7 +70,7 @@ def from_file(path: Path, constraint: str | None) -> list[Machine]:
                     status = str(ad.lookup(attributes.STATUS))
                     if "time()" in status:
                         ad[attributes.STATUS] = classad2.ExprTree(status.replace("time()", "LastHeardFrom"))
-                if wanted is None or wanted.eval(ad) is True:
+                if wanted is None or evaluate(wanted, ad) is True:
                     yield ad
         if others and not found:
             raise BadInput(

@@ -17,7 +17,7 @@ from corebench.pool.machines import host_of, valid_score
 from corebench.pool.report import percentile
 
 WAITING = f"{BENCHMARK_JOB} && (JobStatus == 1 || JobStatus == 5)"
-SCORED = f"DynamicSlot =!= true && {attributes.has_valid_score('MY')}"
+SCORED = f"DynamicSlot =!= true && {attributes.has_valid_score()}"
 BOOKKEEPING = ("ClusterId", "ProcId", THRESHOLD, REASON)
 FIRST_NAMES = frozenset(["requirements", "machine", attributes.SCORE.lower(), attributes.STATUS.lower()])
 

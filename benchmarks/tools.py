@@ -1,0 +1,94 @@
+"""The contestants, and a job to put in their way."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+OURS = str(Path(sys.executable).with_name("condor_corebench"))
+CPU, OTHER_CPU = sorted(os.sched_getaffinity(0))[-1], sorted(os.sched_getaffinity(0))[0]
+DB12 = "import db12; print('DB12 =', db12.single_dirac_benchmark(1)['NORM'])"
+JOB = """
+import os, select, sys, time
+print(flush=True)
+os.sched_setaffinity(0, {int(sys.stdin.readline())})
+wall, cpu = time.monotonic(), time.thread_time()
+while not select.select([0], [], [], 0)[0]: pass
+print(time.monotonic() - wall - (time.thread_time() - cpu))
+"""
+
+
+@dataclass
+class Outcome:
+    value: float
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+    text: str
+
+
+def contestants():
+    root = subprocess.check_output([CHECKOUT / "tests/sandbox", "--root"], text=True).strip()
+    found = {
+        name: ["chroot", root, f"/usr/libexec/condor/{name}"] for name in ("condor_kflops", "condor_mips")
+    }
+    for name in list(found):
+        if (path := CHECKOUT / "build/condor25/libexec/condor" / name).exists():
+            found[f"{name} 25"] = [path]
+    return {
+        **found,
+        "DB12": [sys.executable, "-c", DB12],
+        "run --quick": [OURS, "run", "--quick", "--json"],
+        "run": [OURS, "run", "--json"],
+    }
+
+
+def timed(command, cpu=None, keep=True):
+    pinned = [] if cpu is None else ["taskset", "-c", str(cpu)]
+    start = time.monotonic()
+    with subprocess.Popen(
+        [*pinned, *command], stdout=subprocess.PIPE if keep else subprocess.DEVNULL, text=True
+    ) as process:
+        text = process.stdout.read() if keep else ""
+        _, status, usage = os.wait4(process.pid, 0)
+        wall_s, process.returncode = time.monotonic() - start, status
+    figure = re.match(r"\w+ = (\S+)", text)
+    value = json.loads(text).get("score") if text[:1] == "{" else figure and float(figure[1])
+    return Outcome(value, wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, text)
+
+
+class Job:
+    """A busy loop in its own scheduling group, as HTCondor's jobs are, that knows how long it was kept waiting."""
+
+    def __init__(self):
+        options = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "text": True,
+            "start_new_session": True,
+        }
+        self._process = subprocess.Popen([sys.executable, "-c", JOB], **options)
+        self._process.stdout.readline()
+
+    def land(self, cpu):
+        print(cpu, file=self._process.stdin, flush=True)
+        return self
+
+    def lost_s(self):
+        return float(self._process.communicate("\n")[0])
+
+
+def variation(values):
+    return statistics.stdev(values) / statistics.fmean(values)
+
+
+def table(headers, rows):
+    for row in [headers, ["---"] * len(headers), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)

@@ -1,0 +1,150 @@
+"""Benchmark jobs, estimates and accounting, with a real schedd, negotiator and collector."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from corebench.pool import threshold
+from tests import fakes
+from tests.system.pool import COMMAND, SLEEPER, script, sh, stock, until
+
+BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
+
+
+def scored(score):
+    """Config for a startd of known speed."""
+    return f"CoreBenchScore = {score}\nCoreBenchPeakScore = {score}\nSTARTD_ATTRS = CoreBenchScore CoreBenchPeakScore\n"
+
+
+def advertise(scores, **others):
+    facts = {"MyAddress": "<127.0.0.1:1>", "Arch": "X86_64", "OpSys": "LINUX", "HasFileTransfer": True}
+    facts |= {"Memory": 1000, "Disk": 10**9, "Cpus": 8, "Requirements": True, **others}
+    text = fakes.long_text(fakes.slot(name, score, **facts) for name, score in scores.items())
+    sh("condor_advertise", "-multiple", "UPDATE_STARTD_AD", input=text)
+
+
+def withdraw(name):
+    query = f'MyType = "Query"\nTargetType = "Machine"\nRequirements = Machine == "{name}"\n'
+    sh("condor_advertise", "INVALIDATE_STARTD_ADS", input=query)
+
+
+def report(*arguments):
+    return json.loads(sh(COMMAND, *arguments, "--json", user="alice"))
+
+
+def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
+    def settles(cluster, value, reason=threshold.FOUND):
+        expected = {"MinDecile": value, "MinDecileReason": reason, "JobStatus": 1}
+        until(
+            lambda: (jobs := pool.jobs(cluster, *expected)) and all(job == expected for job in jobs), pause=1
+        )
+
+    pool.start(stock() + sh(COMMAND, "config", "--schedd"), ours=False)
+    plain, late = pool.submit(f"{SLEEPER}\nhold = true"), pool.submit(f"{BENCHMARK}\nmax_idle = 1", 2)
+    settles(late, None, threshold.NO_SCORES)
+    assert threshold.NO_SCORES in sh("condor_q", "-better-analyze", late)
+    assert "MinDecile" not in sh("condor_q", "-long", plain)
+    assert sh("condor_q", late, "-af:r", "Requirements").count("<= MY.MinDecile") == 1
+
+    advertise({"slow": 30.0, **{f"fast{n}": 100.0 for n in range(7)}})
+    advertise({"dead": 5.0}, CoreBenchStatus="stale")
+    advertise({"big": 120.0}, Memory=10**7)
+    pool.reconfigure(scored(50))
+    big = pool.submit(f"{BENCHMARK}\nrequest_memory = 5000000")
+    settles(big, 120)
+    settles(late, 30)
+    until(lambda: report("pool")["machines"] == 10)
+    assert report("pool")["min_decile"] == 30
+    assert report("pool", "--constraint", "Memory > 5000000")["machines"] == 1
+    for style in ("-long", "-json"):
+        Path("/tmp/slots").write_text(sh("condor_status", style))
+        assert report("pool", "--ads", "/tmp/slots") == report("pool")
+
+    ordinary = pool.submit("executable = /bin/true")
+    until(lambda: sh("condor_history", ordinary, "-af", "ClusterId"))  # the negotiator has passed ours by
+    advertise({"slow": 30.5})
+    settles(late, 30.5)
+    withdraw("slow")
+    finished = until(
+        lambda: len(rows := sh("condor_history", late, "-af", "MinDecile").split()) == 2 and rows, 60, 1
+    )
+    assert list(map(float, finished)) == [50, 50]
+
+    found = report("estimate", f"{late}.1")
+    assert (found["score"], found["scores"]["fastest"], found["max_runtime_s"]) == (50, 120, 60)
+    pool.process("condor_collector").kill()
+    settles(big, 120, threshold.NO_COLLECTOR)
+
+
+def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
+    # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
+    fresh = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
+    pool.start(
+        f"{stock()}{fresh}NUM_CPUS = 4\nUPDATE_INTERVAL = 3\n{sh(COMMAND, 'config', '--schedd')}"
+    ).scored()
+    Path("/usr/local/bin/work.py").write_text("""if True:
+        import os, sys, time
+        start, duty = time.time(), float(sys.argv[2]) / (2 if os.path.exists(sys.argv[1]) else 1)
+        with open(sys.argv[1], "a") as log:
+            last_wall = last_cpu = 0
+            while (wall := time.time() - start) < float(sys.argv[3]):
+                while time.time() - start < wall + 0.1 * duty: pass
+                time.sleep(0.1 * (1 - duty))
+                wall, cpu = time.time() - start, time.process_time()
+                print(wall - last_wall, cpu - last_cpu, file=log, flush=True)
+                last_wall, last_cpu = wall, cpu
+    """)
+    work = script("/usr/local/bin/work", 'exec python3 /usr/local/bin/work.py "$@"')
+    kinds = {"busy": (2, 1, 45), "sleeper": (1, 0, 45), "evicted": (1, 0.6, 30)}
+    clusters = {
+        name: pool.submit(
+            f"executable = {work}\nrequest_cpus = {cpus}\narguments = /home/alice/{name} {duty} {seconds}"
+        )
+        for name, (cpus, duty, seconds) in kinds.items()
+    }
+    for style in ("jobs", "slots"):
+        Path(f"/tmp/{style}.cpf").write_text(sh(COMMAND, "config", "--print-format", style) + "\n")
+
+    def own(name):
+        wall, cpu = map(
+            sum,
+            zip(*(map(float, line.split()) for line in Path("/home/alice", name).read_text().splitlines())),
+        )
+        return cpu / wall / kinds[name][0]
+
+    def check(names, ours, tool, tolerance):
+        reported = {job["id"]: job["efficiency"] for job in report("jobs", *ours)["jobs"]}
+        printed = {
+            row[0]: row[-1]
+            for line in sh(*tool, "-pr", "/tmp/jobs.cpf").splitlines()
+            if (row := line.split())
+        }
+        for name in names:
+            print(tool[0], name, own(name), reported[f"{clusters[name]}.0"], printed[f"{clusters[name]}.0"])
+            assert reported[f"{clusters[name]}.0"] == pytest.approx(own(name), abs=tolerance)
+            assert float(printed[f"{clusters[name]}.0"]) / 100 == pytest.approx(own(name), abs=tolerance)
+
+    until(
+        lambda: (
+            (pool.jobs(clusters["evicted"], "StatsLifetimeStarter")[0]["StatsLifetimeStarter"] or 0) >= 12
+        ),
+        60,
+        1,
+    )
+    sh("condor_vacate_job", clusters["evicted"])
+    until(lambda: pool.jobs(clusters["busy"], "StatsLifetimeStarter")[0]["StatsLifetimeStarter"] >= 30, 60, 1)
+    check(["busy", "sleeper"], [], ["condor_q", "-allusers"], 0.05)
+    [slot] = [slot for slot in pool.slots("Name", "Cpus", "CoreBenchCpuEfficiency") if slot["Cpus"] == 2]
+    assert slot["CoreBenchCpuEfficiency"] == pytest.approx(own("busy"), abs=0.1)
+    [line] = [
+        line for line in sh("condor_status", "-pr", "/tmp/slots.cpf").splitlines() if slot["Name"] in line
+    ]
+    assert float(line.split()[2]) / 100 == pytest.approx(own("busy"), abs=0.1)
+    until(lambda: len(sh("condor_history", "-af", "ClusterId").split()) == 3, 90, pause=2)
+    assert sh("condor_history", clusters["evicted"], "-af", "NumJobStarts") == "2"
+    check(kinds, ["--history"], ["condor_history"], 0.05)
+    assert report("jobs", "--history")["owners"][0]["normalised_hours"] > 0
+    assert report("jobs", "--ads", "/var/spool/condor/history")["owners"] == [
+        pytest.approx(report("jobs", "--history")["owners"][0])
+    ]

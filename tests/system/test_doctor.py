@@ -1,0 +1,208 @@
+"""Each of doctor's findings, provoked in the real pool."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from corebench.condor.snippets import HEALTH_CLAUSE
+from tests import fakes
+from tests.system.pool import COMMAND, CONFIG_D, SLEEPER, STATE_DIR, script, sh, stock, until
+
+QUICK_RESTART = "STARTD_CRON_COREBENCH_PERIOD = 1s\n"
+
+
+def doctor(*arguments):
+    done = subprocess.run(
+        [COMMAND, "doctor", "--json", *arguments], capture_output=True, text=True, timeout=20
+    )
+    findings = {finding["id"]: " ".join(finding.values()) for finding in json.loads(done.stdout)["findings"]}
+    assert done.returncode == bool(findings)
+    return findings
+
+
+def diagnosed(*ids, seconds=30):
+    """Waits until there are just these findings."""
+    seen = {}
+
+    def matches():
+        seen.clear()
+        seen.update(doctor())
+        print(seen)
+        return seen.keys() == set(ids)
+
+    until(matches, seconds, pause=1)
+    return seen
+
+
+@contextlib.contextmanager
+def mounted(source, target):
+    sh("mount", "--bind", source, target)
+    try:
+        yield
+    finally:
+        sh("umount", "--lazy", target)
+
+
+def edit_state(pool, name, edit):
+    """With the daemon stopped, and then restarted."""
+    daemon = pool.daemon()
+    daemon.suspend()
+    state = json.loads((STATE_DIR / name).read_text())
+    edit(state)
+    (STATE_DIR / name).write_text(json.dumps(state))
+    daemon.kill()
+
+
+def test_a_sound_node_and_then_what_a_reconfig_can_break(pool):
+    pool.start(stock(kflops=-1)).scored()
+    diagnosed()
+    assert re.fullmatch(r"Fine: .*KFlops replaced by ours.*\.", sh(COMMAND, "doctor", user="alice"))
+    pool.reconfigure(
+        "COREBENCH_STOCK = leave\nCOREBENCH_INTERVALL = 60\nSTART = Cpus >= 0 && CoreBenchScore > 5000"
+    )
+    found = diagnosed("invalid-stock", "bad-knob", "start")
+    assert "KFlops = -1" in found["invalid-stock"]
+    assert "did you mean COREBENCH_INTERVAL?" in found["bad-knob"]
+    assert "`CoreBenchScore > 5000` is false" in found["start"]
+    pool.reconfigure("START = CoreBenchScor > 5")
+    until(lambda: "no attribute corebenchscor" in doctor().get("start", ""))
+    pool.process("condor_startd").suspend()
+    assert "no answer within" in doctor()["no-startd"]
+
+
+LOAD = "STARTD_CRON_COREBENCH_JOB_LOAD = 0.5"
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "text"),
+    [
+        ("STARTD_CRON_JOBLIST =", "not-registered", "STARTD_CRON_JOBLIST is empty"),
+        ("STARTD_CRON_COREBENCH_EXECUTABLE = /gone/condor_corebench", "not-running", "No such file"),
+        ("STARTD_CRON_COREBENCH_MODE = OnDemand", "misregistered", "WaitForExit"),
+        (LOAD, "starved", "STARTD_CRON_MAX_JOB_LOAD = 0.6"),
+        ("COREBENCH_STATE_DIR = /usr/state", "state", "/usr/state"),
+    ],
+)
+def test_a_daemon_that_cannot_do_its_work(pool, config, name, text):
+    pool.start(stock() + config)
+    assert text in diagnosed(name)[name]
+    assert (pool.daemon() is not None) == (name == "state")
+
+
+def test_cores_that_htcondor_miscounts(pool, tmp_path):
+    count = os.cpu_count()
+    records = "".join(
+        f"processor : {n}\nphysical id : 0\ncore id : {n // 2}\nflags : ht\n\n" for n in range(count)
+    )
+    fakes.write(tmp_path, {"cpuinfo": records})
+    fakes.sysfs(tmp_path, fakes.cores(count))
+    with (
+        mounted(tmp_path / "cpuinfo", "/proc/cpuinfo"),
+        mounted(tmp_path / "sys/devices/system/cpu", "/sys/devices/system/cpu"),
+    ):
+        pool.start(stock() + "COUNT_HYPERTHREAD_CPUS = false")
+        assert f"`NUM_CPUS = {count}`" in diagnosed("cpu-count")["cpu-count"]
+        pool.stop()
+        pool.start(stock() + f"COUNT_HYPERTHREAD_CPUS = false\nNUM_CPUS = {count}")
+        diagnosed()
+
+
+def test_a_collector_that_lacks_the_scores_and_a_daemon_that_turns_stale(pool):
+    with mounted(script("/usr/local/bin/refuse", "exit 1"), "/usr/bin/condor_update_machine_ad"):
+        slow = script("/usr/local/bin/condor_corebench", f'sleep 6; exec {COMMAND} "$@"')
+        pool.start(f"{stock()}STARTD_CRON_COREBENCH_EXECUTABLE = {slow}")
+        until(lambda: pool.direct("CoreBenchScore")["CoreBenchScore"], pause=1)
+        pool.daemon().suspend()
+        assert "CoreBenchScore is undefined" in diagnosed("collector-behind")["collector-behind"]
+    pool.daemon().resume()
+    pool.reconfigure("COREBENCH_INTERVAL = 5\nUPDATE_INTERVAL = 1")
+    until(lambda: "Reconfigured" in pool.log() and pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "ok")
+    time.sleep(1)
+    pool.daemon().suspend()
+    assert "stopped by a signal" in diagnosed("stale", seconds=40)["stale"]
+    pool.daemon().kill()
+    assert pool.slot("CoreBenchStatus") == {"CoreBenchStatus": "stale"}
+    assert pool.slot("CoreBenchScore")["CoreBenchScore"] > 0
+    pool.process("condor_collector").suspend()
+    assert {"no-collector", "stale", "not-running"} == doctor().keys()
+
+
+def test_a_refused_submit_host(pool):
+    pool.start(f"""{stock()}
+        SEC_USE_FAMILY_SESSION = false
+        SEC_ENABLE_MATCH_PASSWORD_AUTHENTICATION = false
+        STARTD.ALLOW_DAEMON = nobody@nowhere""")
+    pool.submit(SLEEPER)
+    assert "add condor@worker/127.0.0.1 to ALLOW_DAEMON" in diagnosed("refused")["refused"]
+    assert "refused" in doctor("--submit-host", "Worker")
+    assert not doctor("--submit-host", "elsewhere")
+
+
+def test_workers_that_keep_failing(pool, tmp_path):
+    fakes.write(tmp_path, {"kernels.py": "raise ImportError('broken')"})
+    (tmp_path / "kernels.py").chmod(0o644)
+    with mounted(tmp_path / "kernels.py", "/usr/share/htcondor-corebench/corebench/measure/kernels.py"):
+        pool.start(stock())
+        diagnosed("failed")
+
+
+def test_a_node_slower_than_its_past_takes_no_jobs_until_that_is_accepted(pool):
+    def was_twice_as_fast(state):
+        state["health"]["software"] = state["results"][-1]["software"]
+        speed = 2 * next(iter(state["results"][-1]["samples"].values()))[0]
+        state["health"]["baselines"] = {"core": {20: [speed] * 32}}
+
+    pool.start(f"{stock()}{QUICK_RESTART}START = {HEALTH_CLAUSE}\nCOREBENCH_INTERVAL = 5").scored()
+    edit_state(pool, "state.json", was_twice_as_fast)
+    until(lambda: pool.slot("CoreBenchHealthy") == {"CoreBenchHealthy": False}, 90, pause=2)
+    assert "slower than" in diagnosed("unhealthy", "start")["unhealthy"]
+    assert pool.slot("Start") == {"Start": False}
+    sh(COMMAND, "accept")
+    pool.running(pool.submit(SLEEPER))
+    diagnosed()
+
+
+def test_an_official_score_reaches_a_job_and_its_drift_is_noticed(pool, tmp_path):
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    (report := tmp_path / "report.json").write_text(json.dumps(fakes.hepscore_report(model=model)))
+    tree = fakes.sysfs(tmp_path, fakes.cores(128, 2)) / "sys/devices/system/cpu"
+    with mounted(tree, "/sys/devices/system/cpu"):
+        site = "HEPSPEC = 1234\nSTARTD_ATTRS = HEPSPEC\nNUM_CPUS = 1\n"
+        pool.start(f"{stock()}{site}{sh(COMMAND, 'config', '--schedd')}")
+        until(lambda: pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "ok", pause=1)
+        assert "11.61 per CPU" in sh(COMMAND, "hepscore", report)
+        assert pool.direct("ApelSpecs") == {"ApelSpecs": None}
+        pool.reconfigure("COREBENCH_PUBLISH_HEPSCORE = True")
+        until(
+            lambda: (
+                pool.slot("ApelSpecs.HEPscore23", "HEPSPEC")
+                == {"ApelSpecs.HEPscore23": 11.61, "HEPSPEC": 1234}
+            )
+        )
+        cluster = pool.submit("executable = /bin/true")
+        until(lambda: sh("condor_history", cluster, "-af", "ClusterId"))
+        for style in (["-af", "MachineAttrApelSpecs0"], ["-long"]):  # as AUDITOR's pattern would read it
+            assert (
+                re.search(r"HEPscore23\D+(\d+(\.\d+)?)", sh("condor_history", cluster, *style))[1] == "11.61"
+            )
+        (CONFIG_D / "99-test.conf").write_text(
+            (CONFIG_D / "99-test.conf").read_text().replace("STARTD_ATTRS = HEPSPEC", "")
+        )
+        pool.reconfigure("")
+        until(lambda: pool.slot("HEPSPEC") == {"HEPSPEC": 2972})
+        diagnosed()
+        imported = json.loads((STATE_DIR / "hepscore.json").read_text())
+        (STATE_DIR / "hepscore.json").write_text(
+            json.dumps({**imported, "peak_score": 2 * imported["peak_score"]})
+        )
+        diagnosed("hepscore-drift")
+        (STATE_DIR / "hepscore.json").unlink()
+        pool.reconfigure("")
+        until(lambda: pool.slot("ApelSpecs", "HEPSPEC") == {"ApelSpecs": None, "HEPSPEC": None})
+        diagnosed("no-hepscore")

@@ -1,0 +1,89 @@
+import time
+
+import classad2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corebench.condor.denials import recent_denials
+from corebench.condor.inspection import blockers
+from corebench.condor.snippets import HEALTH_CLAUSE
+from corebench.condor.values import clauses
+from tests.commands import corebench_json
+
+SLOT = classad2.ClassAd(
+    "[CoreBenchScore = 50; CoreBenchMips = undefined; Cpus = 1; Fast = Cpus > 0 && CoreBenchScore > 80]"
+)
+EXPRESSIONS = st.recursive(
+    st.sampled_from(["true", "false", '"a && (" =?= "?"', "1 =?= 1", "1 =!= 1"]),
+    lambda inner: st.tuples(
+        st.sampled_from(["{} && {}", "({}) && ({})", "{} || {}", "({} ? {} : false)", "!({})", "({})"]),
+        inner,
+        inner,
+    ).map(lambda parts: parts[0].format(*parts[1:])),
+)
+
+
+@given(EXPRESSIONS)
+def test_an_expression_is_true_when_all_its_clauses_are(text):
+    assert all(classad2.ExprTree(clause).eval() for clause in clauses(text)) == classad2.ExprTree(text).eval()
+
+
+@pytest.mark.parametrize(
+    ("start", "blamed"),
+    [
+        ('(Cpus > 0 && (CoreBenchScore > 80)) && TARGET.Owner =?= "a"', ["CoreBenchScore > 80"]),
+        ("Fast", ["CoreBenchScore > 80"]),
+        ("MY.CoreBenchScore > 40 && MY.CoreBenchScore > 60", ["MY.CoreBenchScore > 60"]),
+        ("CoreBenchMips > 1 && CoreBenchScor > 1", ["CoreBenchMips > 1", "CoreBenchScor > 1"]),
+        ("CoreBenchScore > 40 && Cpus > 99", []),
+        ("CoreBenchScore > TARGET.Wanted", []),
+        ("WantFast =?= true || CoreBenchScore > 80", []),
+    ],
+)
+def test_only_clauses_that_no_job_can_satisfy_are_blamed_on_us(start, blamed):
+    assert [blocker.clause for blocker in blockers(classad2, SLOT, start)] == blamed
+
+
+@pytest.mark.parametrize(
+    ("ad", "starts"),
+    [
+        ("", True),
+        ('CoreBenchHealthy = true; CoreBenchStatus = "ok"', True),
+        ('CoreBenchHealthy = false; CoreBenchStatus = "ok"', False),
+        ('CoreBenchHealthy = false; CoreBenchStatus = "stale"', True),
+    ],
+)
+def test_the_start_clause_fails_open(ad, starts):
+    assert classad2.ExprTree(HEALTH_CLAUSE).eval(classad2.ClassAd(f"[{ad}]")) is starts
+
+
+def test_only_recent_refused_claims_under_the_current_configuration_count():
+    def line(host, command="REQUEST_CLAIM", age_s=60):
+        when = time.strftime("%m/%d/%y %H:%M:%S", time.localtime(time.time() - age_s))
+        return (
+            f"{when} PERMISSION DENIED to condor@pool from host {host} for command 442 ({command}), access level "
+            f"DAEMON: reason: no matching ALLOW entry; identifiers used for this host: {host},AP.example, hostname size = 1\n"
+        )
+
+    log = (
+        line("old")
+        + "01/01/27 00:00:00 Got SIGHUP.  Re-reading\n"
+        + line("late", age_s=10**6)
+        + line("tool", "DC_RECONFIG")
+    )
+    [denial] = recent_denials(log + 3 * line("192.0.2.7"), time.time())
+    assert (denial.names, denial.level, denial.reason) == (
+        {"192.0.2.7", "ap.example"},
+        "DAEMON",
+        "no matching ALLOW entry",
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "ids"), [("not a setting", ["bad-config"]), ("", ["not-registered", "no-startd"])]
+)
+def test_without_a_pool(tmp_path, config, ids):
+    (path := tmp_path / "condor_config").write_text(f"LOCAL_DIR = {tmp_path}\n{config}\n")
+    found = corebench_json("doctor", status=1, env={"CONDOR_CONFIG": str(path)})
+    assert [finding["id"] for finding in found["findings"]] == ids

@@ -1,0 +1,240 @@
+import json
+import math
+
+import classad2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corebench import BadInput
+from corebench.condor import adfile
+from corebench.condor.adtext import Expression
+from corebench.pool import machines, report, threshold
+from tests.commands import corebench, corebench_json
+from tests.fakes import long_text, slot
+
+TEN = [slot(f"m{n}", 10.0 * n) for n in range(1, 11)]
+EXPIRING = Expression('ifThenElse(time() > 5000, "stale", "ok")')
+
+
+def as_json(ads):
+    return "[\n" + "\n,\n".join(ad.printJson() for ad in classad2.parseAds(long_text(ads))) + "\n]\n"
+
+
+@pytest.fixture
+def dump(tmp_path):
+    def dump(content):
+        data = (
+            content
+            if isinstance(content, bytes)
+            else (content if isinstance(content, str) else long_text(content)).encode()
+        )
+        (tmp_path / "ads").write_bytes(data)
+        return tmp_path / "ads"
+
+    return dump
+
+
+def summary(path):
+    return report.report(machines.from_file(path, None))
+
+
+@pytest.mark.parametrize(("count", "decile"), [(0, None), (1, 1), (9, 1), (10, 1), (11, 2), (30, 3), (70, 7)])
+def test_the_decile_is_by_nearest_rank(dump, count, decile):
+    found = corebench_json("pool", "--ads", dump([slot(f"m{n}", n + 1) for n in range(count)]))
+    assert (found["machines"], found["min_decile"]) == (count, decile)
+
+
+def test_a_machine_counts_once_whatever_its_slots(dump):
+    many = [
+        slot("big", 5, Name="slot1_1@big", DynamicSlot=True),
+        *(slot("BIG", 50, Name=f"slot{n}@big") for n in range(30)),
+    ]
+    glideins = [slot("host", score, Name=f"slot1@glidein{score}@host") for score in (80, 60)]
+    found = summary(dump(many + glideins))
+    assert (found.machines, found.slowest, found.fastest, found.cpus) == (2, 50, 60, 24)
+
+
+@pytest.mark.parametrize("write", [long_text, as_json])
+def test_bad_values_neither_break_nor_skew(dump, write):
+    scores = [
+        None,
+        Expression("undefined"),
+        Expression("error"),
+        "55",
+        -1,
+        0,
+        True,
+        [1],
+        1e300,
+        Expression('real("NaN")'),
+    ]
+    bad = [slot(f"bad{n}", score) for n, score in enumerate(scores)]
+    bad += [slot(status, 1, CoreBenchStatus=status) for status in ("stale", "failed", "waiting")]
+    odd = slot(
+        "m11", 110, TotalCpus="many", CoreBenchKinds=3, CoreBenchThreads=[], KFlops="fast", CoreBenchHealthy=0
+    )
+    found = summary(dump(write([*bad, *TEN, odd])))
+    assert (found.machines, found.seen, found.slowest, found.min_decile, found.capacity) == (
+        11,
+        24,
+        10,
+        20,
+        44,
+    )
+
+
+@pytest.mark.parametrize("write", [long_text, as_json])
+def test_a_saved_status_is_read_as_of_its_time(dump, write):
+    ads = [slot(f"m{heard}", 50, CoreBenchStatus=EXPIRING, LastHeardFrom=heard) for heard in (4000, 6000)]
+    assert [machine.status for machine in machines.from_file(dump(write(ads)), None)] == ["ok", "stale"]
+
+
+def test_the_machines_that_need_a_look(dump):
+    ads = [slot(f"m{n}", 100) for n in range(4)] + [
+        slot("slow", 80),
+        slot("other", 40, CoreBenchKinds=[{"Model": "Old CPU"}]),
+        slot("ill", 100, CoreBenchHealthy=False, CoreBenchHealthReason="CPU 3: offline"),
+        slot("gone", 100, CoreBenchStatus="stale"),
+        slot("half", 100, TotalCpus=24.0, DetectedCpus=24, CoreBenchThreads=48, CoreBenchCores=48),
+        slot("chosen", 100, TotalCpus=6.0),
+        slot("bare", None, CoreBenchStatus=None, KFlops=-1),
+    ]
+    assert {(each.machine, each.kind) for each in summary(dump(ads)).attention} == {
+        *[("slow", "slow"), ("ill", "unhealthy"), ("gone", "stale"), ("half", "miscounted")],
+        *[("bare", "not running us"), ("bare", "invalid KFlops")],
+    }
+
+
+@given(st.lists(st.floats(1e-3, 2e9), min_size=1, max_size=30))
+def test_a_histogram_holds_every_machine_in_few_bins(scores):
+    bins = report.histogram(sorted(scores))
+    assert sum(each.machines for each in bins) == len(scores)
+    assert len(bins) <= report.MAX_BINS + 2
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: "\n\n" + text.replace("\n\n", "\n \n\n"),
+        str.rstrip,
+        str.lower,
+    ],
+)
+@pytest.mark.parametrize("write", [long_text, as_json])
+def test_files_as_people_save_them(dump, write, resave):
+    assert summary(dump(resave(write(TEN)))).capacity == 44
+
+
+@pytest.mark.parametrize("write", [long_text, as_json])
+def test_ads_that_straddle_the_pieces(dump, write, monkeypatch):
+    whole = summary(dump(write(TEN)))
+    for size in (17, 64, 301):
+        monkeypatch.setattr(adfile, "PIECE_CHARS", size)
+        assert summary(dump(write(TEN))) == whole
+
+
+@pytest.mark.parametrize("write", [long_text, as_json])
+def test_a_cut_in_the_last_ad_is_noticed(dump, write):
+    text = write([{**ad, "UpdatesTotal": 1} for ad in TEN[:3]])
+    for length in range(text.rindex("CoreBenchCores") + 3, text.rindex("UpdatesTotal")):
+        with pytest.raises(BadInput, match="cut off"):
+            summary(dump(text[:length]))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Name   OpSys   Arch\nslot1@a LINUX X86_64\n", "not the output of -long or -json"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not the output of -long or -json"),
+        (long_text(TEN).encode("utf-16"), "UTF-8"),
+        (long_text([{"MyType": "Job", "ClusterId": 1}]), "holds Job ads"),
+        ('{"name": 5, "x": 1}\n[1]', "not a list of ads"),
+        (long_text(TEN).replace("\n\n", "\n"), "twice"),
+        (long_text(TEN).replace("\n", "\n\n"), "no Machine or Name"),
+        (f"Machine = {'(' * 50000}\n\n", "brackets"),
+        ('[{"Machine": ' + "[" * 50000, "too deep"),
+    ],
+    ids=range(9),
+)
+def test_foreign_files_are_named(dump, content, cause):
+    done = corebench("pool", "--json", "--ads", dump(content), status=2)
+    assert cause in done.stderr
+    assert not done.stdout
+
+
+@given(
+    st.lists(st.sampled_from([*long_text(TEN[:1]).split(" "), *'\n\n[]{}"=,\\']), max_size=30).map("".join)
+)
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    (path := tmp_path_factory.getbasetemp() / "any").write_text(text)
+    try:
+        found = summary(path)
+    except BadInput as error:
+        assert str(path) in str(error)
+    else:
+        assert math.isfinite(found.capacity)
+
+
+def test_a_constraint(dump):
+    assert (
+        corebench_json(
+            "pool",
+            "--ads",
+            dump(TEN),
+            "--constraint",
+            'stringListMember(Machine, "m1,m8,m9,m10") && MY.CoreBenchScore > 75',
+        )["machines"]
+        == 3
+    )
+    assert "not a ClassAd expression" in corebench("pool", "--constraint", "a ==", status=2).stderr
+
+
+@pytest.mark.parametrize("suffix", ["png", "SVG"])
+def test_text_from_ads_stays_text_in_the_table_and_the_plot(dump, tmp_path, suffix):
+    ads = json.dumps(
+        [slot("a\x1b[2J", 50, KFlops=-1, CoreBenchKinds=[{"Model": "$\\frac$ <b> \x1b[31m"}]), *TEN]
+    )
+    out = corebench("pool", "--ads", dump(ads), "--plot", plot := tmp_path / f"pool.{suffix}").stdout
+    assert "\x1b" not in out
+    assert max(map(len, out.splitlines())) <= 80
+    assert (b"PNG" if suffix == "png" else b"<svg") in plot.read_bytes()[:400]
+
+
+def decide(slots, *jobs):
+    requirements = "TARGET.Memory >= RequestMemory && TARGET.CoreBenchScore <= MY.MinDecile"
+    ads = [
+        {"ClusterId": 1, "ProcId": n, "RequestMemory": 1, "Requirements": Expression(requirements), **job}
+        for n, job in enumerate(jobs)
+    ]
+    offers = slots and list(
+        classad2.parseAds(long_text({"Memory": 8, "Requirements": True, **each} for each in slots))
+    )
+    names = frozenset(["requirements", "memory", "requestmemory", "owner"])
+    return threshold.decide(list(classad2.parseAds(long_text(ads))), offers, names)
+
+
+def test_each_job_gets_the_slowest_tenth_of_the_machines_it_could_run_on():
+    busy_and_big = slot("big", 200.0, Memory=0, TotalSlotMemory=512, PartitionableSlot=True)
+    private = slot("private", 1.0, Requirements=Expression('TARGET.Owner =?= "bob"'))
+    assert decide(
+        [*TEN[1:], busy_and_big, private],
+        {},
+        {"RequestMemory": 256},
+        {"Owner": "bob"},
+        {"RequestMemory": 999},
+    ) == {
+        (20.0, threshold.FOUND): ["1.0", "1.2"],
+        (200.0, threshold.FOUND): ["1.1"],
+        (None, threshold.NO_MATCH): ["1.3"],
+    }
+
+
+def test_only_jobs_that_differ_are_edited_and_none_loses_its_threshold():
+    current = {"MinDecile": 10.0, "MinDecileReason": threshold.FOUND}
+    assert decide(TEN, current) == {}
+    assert decide(None, current) == {(None, threshold.NO_COLLECTOR): ["1.0"]}
+    assert decide(None, {**current, "MinDecileReason": threshold.NO_COLLECTOR}) == {}
+    assert decide([], {}) == {(None, threshold.NO_SCORES): ["1.0"]}
+    assert decide([slot(f"m{n}", 70.0) for n in range(9)], current) == {(70.0, threshold.FOUND): ["1.0"]}
