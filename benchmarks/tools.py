@@ -13,7 +13,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 OURS = str(Path(sys.executable).with_name("condor_corebench"))
 CPU, OTHER_CPU = sorted(os.sched_getaffinity(0))[-1], sorted(os.sched_getaffinity(0))[0]
-DB12 = "import db12; print('DB12 =', db12.single_dirac_benchmark(1)['NORM'])"
+DB12 = "import db12, logging; logging.disable(); print('DB12 =', db12.single_dirac_benchmark(1)['NORM'])"
 JOB = """
 import os, select, sys, time
 print(flush=True)

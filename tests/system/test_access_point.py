@@ -81,7 +81,7 @@ def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
     # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
     fresh = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
     pool.start(
-        f"{stock()}{fresh}NUM_CPUS = 4\nUPDATE_INTERVAL = 3\n{sh(COMMAND, 'config', '--schedd')}"
+        f"{stock()}{fresh}NUM_CPUS = 5\nUPDATE_INTERVAL = 3\n{sh(COMMAND, 'config', '--schedd')}"
     ).scored()
     Path("/usr/local/bin/work.py").write_text("""if True:
         import os, sys, time
@@ -96,7 +96,7 @@ def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
                 last_wall, last_cpu = wall, cpu
     """)
     work = script("/usr/local/bin/work", 'exec python3 /usr/local/bin/work.py "$@"')
-    kinds = {"busy": (2, 1, 45), "sleeper": (1, 0, 45), "evicted": (1, 0.6, 30)}
+    kinds = {"busy": (2, 1, 45), "sleeper": (1, 0, 45), "evicted": (2, 0.8, 30)}
     clusters = {
         name: pool.submit(
             f"executable = {work}\nrequest_cpus = {cpus}\narguments = /home/alice/{name} {duty} {seconds}"
@@ -135,7 +135,11 @@ def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
     sh("condor_vacate_job", clusters["evicted"])
     until(lambda: pool.jobs(clusters["busy"], "StatsLifetimeStarter")[0]["StatsLifetimeStarter"] >= 30, 60, 1)
     check(["busy", "sleeper"], [], ["condor_q", "-allusers"], 0.05)
-    [slot] = [slot for slot in pool.slots("Name", "Cpus", "CoreBenchCpuEfficiency") if slot["Cpus"] == 2]
+    [slot] = [
+        slot
+        for slot in pool.slots("Name", "JobId", "CoreBenchCpuEfficiency")
+        if slot["JobId"] == f"{clusters['busy']}.0"
+    ]
     assert slot["CoreBenchCpuEfficiency"] == pytest.approx(own("busy"), abs=0.1)
     [line] = [
         line for line in sh("condor_status", "-pr", "/tmp/slots.cpf").splitlines() if slot["Name"] in line

@@ -98,7 +98,7 @@ def test_never_over_a_sites_own_value(seen, attrs, published):
 
 
 def test_a_sites_cron_jobs_get_time_to_speak_first():
-    slots = Slots(2, {}, frozenset(), False, True, started=1000)
+    slots = Slots(2, {}, frozenset(), False, True, configured=1000)
     config = SimpleNamespace(cron_jobs=["ours", "theirs"], startd_attrs=[])
     assert official_values(IMPORTED, slots, config, 1010) is None
     assert official_values(IMPORTED, slots, config, 1200)["HEPSPEC"] == 2972

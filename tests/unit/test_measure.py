@@ -44,6 +44,12 @@ def test_one_rewritten_kernel_does_not_move_the_score(name, factor):
     assert speed == pytest.approx((1, 1, 1, 1))
 
 
+def test_beside_a_sibling_the_typical_call_counts_and_not_the_luckiest():
+    mixed = {name: [ns, 1.6 * ns, 1.6 * ns] * 8 for name, ns in REFERENCE_NS.items()}
+    assert validate(0, mixed).speed.score == pytest.approx(100)
+    assert validate(0, mixed, with_siblings=True).speed.score == pytest.approx(62.5)
+
+
 def test_a_collapse_of_bandwidth_does():
     speed = speed_of(timings(**{MEMORY: [REFERENCE_NS[MEMORY] * 10] * 20}))
     assert speed.score == pytest.approx(100 * 0.1**MEMORY_SHARE)
@@ -148,5 +154,5 @@ def test_a_cpu_that_is_gone_is_not_a_failure(shared):
 
 def test_no_run_takes_more_than_a_share_of_free_memory(shared, tmp_path):
     run, node = shared
-    tight = replace(node, root=write(tmp_path, {"proc/meminfo": "MemAvailable: 200000 kB"}))
+    tight = replace(node, root=write(tmp_path, {"proc/meminfo": "MemAvailable: 150000 kB"}))
     assert crew.measure(run, tight).reason is Reason.NO_MEMORY

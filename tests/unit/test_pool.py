@@ -96,7 +96,7 @@ def test_the_machines_that_need_a_look(dump):
         slot("other", 40, CoreBenchKinds=[{"Model": "Old CPU"}]),
         slot("ill", 100, CoreBenchHealthy=False, CoreBenchHealthReason="CPU 3: offline"),
         slot("gone", 100, CoreBenchStatus="stale"),
-        slot("half", 100, TotalCpus=24.0, DetectedCpus=24, CoreBenchThreads=48, CoreBenchCores=48),
+        slot("half", 100, TotalCpus=24.0, DetectedCpus=48, CoreBenchThreads=48, CoreBenchCores=48),
         slot("chosen", 100, TotalCpus=6.0),
         slot("bare", None, CoreBenchStatus=None, KFlops=-1),
     ]

@@ -43,10 +43,12 @@ def main(arguments: argparse.Namespace) -> int:
     with tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="utf-8") as listing:
         usages = map(usage_of, _rows(arguments))
         while batch := list(islice(usages, 500)):
-            if not arguments.summary:
-                comma = ", " if owners else ""
-                as_json = arguments.json and comma + json.dumps([usage._asdict() for usage in batch])[1:-1]
-                listing.write(as_json or "".join(map(_line, batch)))
+            if arguments.json and not arguments.summary:
+                listing.write(
+                    (", " if owners else "") + json.dumps([usage._asdict() for usage in batch])[1:-1]
+                )
+            elif not arguments.summary:
+                listing.write("".join(map(_line, batch)))
             for usage in batch:
                 owners[usage.owner].add(usage)
         listing.seek(0)
@@ -91,11 +93,7 @@ def _name(owner: str) -> str:
 def _figures(of: Usage | Total) -> list[str]:
     if of.efficiency is None:
         return ["?"] * len(FIGURES)
-    normalised = (
-        f"{of.normalised_hours:.2f}"
-        if of.normalised_hours or (not of.unnormalised_hours and of.normalised_hours == 0)
-        else "?"
-    )
+    normalised = "?" if of.normalised_hours is None else f"{of.normalised_hours:.2f}"
     return [f"{100 * of.efficiency:.1f}", f"{of.cpu_hours:.2f}", f"{of.wasted_hours:.2f}", normalised]
 
 

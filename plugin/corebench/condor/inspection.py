@@ -77,5 +77,5 @@ def _is_ours(name: str) -> bool:
 
 
 def _values(ad: Any) -> Values:
-    names = ("Name", "TotalCpus", "DetectedCpus", "Activity", "DaemonStartTime", *STOCK)
+    names = ("Name", "TotalCpus", "DetectedCpus", *STOCK)
     return {name: scalar(ad, name) for name in ad if name in names or name.startswith(PREFIX)}

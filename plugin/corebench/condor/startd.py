@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -31,7 +32,7 @@ class Slots:
     benchmarked: bool
     official: frozenset[str] = frozenset()  # which of HEPSPEC and ApelSpecs it has
     imported: frozenset[str] = frozenset()  # which of those are ours
-    started: float = 0.0
+    configured: float = 0.0
 
 
 def address(config: Config) -> str:
@@ -40,6 +41,13 @@ def address(config: Config) -> str:
     if not line.startswith("<"):
         raise Failure(f"the startd has no address in {config.address_file}; is it running?")
     return line
+
+
+def configured_at(config: Config) -> float:
+    """When the startd last wrote its address, as it does on starting."""
+    with contextlib.suppress(OSError):
+        return config.address_file.stat().st_mtime if config.address_file else 0.0
+    return 0.0
 
 
 def slot_ads(htcondor: Any, where: str, names: list[str]) -> list[Any]:
@@ -54,7 +62,7 @@ def query_slots(config: Config) -> Slots:
     where = address(config)
 
     def query(htcondor: Any) -> Slots:
-        names = ["TotalCpus", "Activity", "LastBenchmark", "DaemonStartTime", REPLACED, IMPORTED]
+        names = ["TotalCpus", "Activity", "LastBenchmark", REPLACED, IMPORTED]
         ads = slot_ads(htcondor, where, [*names, *STOCK, *OFFICIAL])
         first = ads[0]
 
@@ -69,7 +77,7 @@ def query_slots(config: Config) -> Slots:
             benchmarked=bool(positive(scalar(first, "LastBenchmark"))),
             official=frozenset(name for name in OFFICIAL if any(name in ad for ad in ads)),
             imported=listed(IMPORTED),
-            started=positive(scalar(first, "DaemonStartTime")) or 0,
+            configured=configured_at(config),
         )
 
     return bindings.call("query the startd", query, DEADLINE_S)

@@ -189,17 +189,18 @@ class Daemon:
         self._configured_at = time.monotonic()
         self._publisher.reconfigured()
         if (self._config.knobs, self._config.problems) != (old.knobs, old.problems):
-            self._announce(Event.CONFIGURED, "Reconfigured")
+            self._announce(Event.CONFIGURED, "Reconfigured", old.problems)
         if self._config.knobs.interval != old.knobs.interval and not self._agenda.round:
             self._agenda = replace(self._agenda, due=self._resumed().due)
 
-    def _announce(self, event: Event, what: str) -> None:
+    def _announce(self, event: Event, what: str, known_problems: tuple[str, ...] = ()) -> None:
         knobs = self._config.knobs
         self._journal.directory = self._config.log_dir or knobs.state_dir
         settings = f"interval {knobs.interval} s, stock {knobs.stock.value}, state in {knobs.state_dir}"
         self._journal.log(event, f"{what}: {settings}")
         for problem in self._config.problems:
-            self._journal.log_once(Event.BAD_KNOB, problem)
+            if problem not in known_problems:
+                self._journal.log(Event.BAD_KNOB, problem)
 
     def _resumed(self) -> planner.Agenda:
         interval_s = self._config.knobs.interval

@@ -8,7 +8,7 @@ from corebench.condor.config import Config
 from corebench.condor.startd import Slots
 from corebench.history.hepscore import Imported
 
-SITE_CRON_S = 120  # after the startd's start, for the site's own cron jobs to have their say
+SITE_CRON_S = 30  # after the startd's start, for the site's own cron jobs to have their say
 
 
 def official_values(
@@ -17,7 +17,7 @@ def official_values(
     """None while it is too early to tell what the site publishes itself."""
     if imported is None:
         return {IMPORTED: None} if slots.imported else {}
-    if len(config.cron_jobs) > 1 and not slots.imported and 0 <= now - slots.started < SITE_CRON_S:
+    if len(config.cron_jobs) > 1 and not slots.imported and 0 <= now - slots.configured < SITE_CRON_S:
         return None
     figures: dict[str, Value] = {
         HEPSPEC: round(imported.score, 2),

@@ -54,13 +54,16 @@ def _cpu_count(facts: Facts, slot: Values) -> Verdicts:
     )
     # Our own shell's limits say nothing of the startd's.
     usable = min(ours, node.usable_count) if facts.local.daemon else ours
-    if offered != slot.get("DetectedCpus") or offered == usable:  # any other figure is the admin's choice
+    count = facts.stock_count
+    from_cpuinfo = count and (count.threads if facts.config.count_threads else count.cores)
+    # DetectedCpus counts threads whatever COUNT_HYPERTHREAD_CPUS says.
+    detected = slot.get("DetectedCpus") if facts.config.count_threads else from_cpuinfo
+    if offered != detected or offered == usable:  # any other figure is the admin's choice
         yield Fine(f"the startd offers {offered} of {ours} {unit}")
         return
-    count = facts.stock_count
     if offered == ours:
         why = f"affinity, cpuset or quota leave it {usable}"
-    elif count and offered == (count.threads if facts.config.count_threads else count.cores):
+    elif count and offered == from_cpuinfo:
         why = f"sysfs shows {ours} {unit}; HTCondor reads /proc/cpuinfo, where {count.rule}"
     else:
         why = f"sysfs shows {ours} {unit}; OMP_NUM_THREADS in its environment, or hot-plug, would do that"
@@ -91,7 +94,7 @@ def _start(seen: Inspection) -> Verdicts:
 
 def _collector(facts: Facts, slot: Values) -> Verdicts:
     copy, score = facts.collector, positive(slot.get(SCORE))
-    changed = max(positive(slot.get(name)) or 0 for name in (LAST_RUN, "DaemonStartTime"))
+    changed = max(positive(slot.get(LAST_RUN)) or 0, facts.startd_configured)
     if isinstance(copy, Failure):
         yield Finding(
             "no-collector",

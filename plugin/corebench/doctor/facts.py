@@ -11,6 +11,7 @@ from typing import TypeVar
 from corebench import Failure
 from corebench.condor import denials, inspection
 from corebench.condor.config import Config
+from corebench.condor.startd import configured_at
 from corebench.history import hepscore
 from corebench.history.local import Local, read_local
 from corebench.machine import cpuinfo, processes
@@ -29,6 +30,7 @@ class Facts:
     unlaunchable: str  # why the startd could not run our executable; empty if it could
     daemon_state: str | None  # as in ps; None if there is no such process
     startd: inspection.Inspection | Failure
+    startd_configured: float
     collector: inspection.Values | Failure | None  # None if it has no such slot, or the startd named none
     denials: list[denials.Denial] | Failure
     submit_host: str | None
@@ -51,6 +53,7 @@ def gather(root: Path, config: Config, submit_host: str | None) -> Facts:
         if local.daemon
         else processes.state_of_command([executable, "daemon"]),
         startd,
+        configured_at(config),
         _or_failure(lambda: inspection.collectors_copy(name)) if name else None,
         _or_failure(lambda: _denials(config)),
         submit_host,

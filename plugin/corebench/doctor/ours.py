@@ -10,6 +10,7 @@ from corebench.doctor.verdicts import Finding, Fine, Unknown, Verdicts
 
 LOG = "`journalctl -t condor_corebench` (or $(LOG)/CoreBenchLog)"
 DRIFT = 0.10
+START_UP_S = 2
 
 
 def daemon(facts: Facts) -> Verdicts:
@@ -30,6 +31,8 @@ def daemon(facts: Facts) -> Verdicts:
             f"STARTD_CRON_{job.name}_MODE is {job.mode or 'unset'}, and _PREFIX is {job.prefix or 'unset'}",
             "Set the mode to WaitForExit, remove the prefix, and restart the startd.",
         )
+    elif facts.local.daemon is None and facts.now - facts.startd_configured < START_UP_S:
+        yield Unknown("the daemon: the startd was started or reconfigured only seconds ago")
     elif facts.daemon_state is None:
         if not isinstance(facts.startd, Failure):  # that has a finding of its own
             yield _why_not_running(facts, job)

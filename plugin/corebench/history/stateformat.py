@@ -1,4 +1,4 @@
-"""The state file's JSON, described in docs/state.md. Every number is checked on the way in."""
+"""The state file's JSON, described in docs/architecture.md. Every number is checked on the way in."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ MIB = 1 << 20
 WORKER_BYTES = 32 * MIB  # a worker's own pages, without its buffer
 MIN_BUFFER_BYTES, MAX_BUFFER_BYTES = 8 * MIB, 256 * MIB  # freeing more would keep a job waiting
 PLAIN_BUFFER_BYTES = 64 * MIB  # where jobs hold most of the cache, or its size is unknown
-MEMORY_SHARE = 0.25  # of what is free
+MEMORY_SHARE = 0.5  # of what is free
 
 
 def measure(
@@ -50,14 +50,15 @@ def measure(
 
 def _orders(run: Run, node: Node, job_dirs: tuple[Path, ...]) -> list[Order]:
     if run.mode is Mode.SHARED:
-        return [Order(run.cpus, 0, PLAIN_BUFFER_BYTES, False, node.root, frozenset(), ())]
+        return [Order(run.cpus, 0, PLAIN_BUFFER_BYTES, False, node.root)]
     working = frozenset(run.cpus)
     orders = []
     for seat, cpu in enumerate(run.cpus):
         # /proc/stat grows with the CPU count, so in a large run one worker watches it for all.
         siblings = node.topology.siblings(working) if seat == 0 else frozenset()
         size = _buffer_bytes(read_caches(node.root, cpu), working)
-        orders.append(Order((cpu,), seat, size, True, node.root, siblings, job_dirs))
+        with_siblings = bool(node.topology.siblings([cpu]) & working)
+        orders.append(Order((cpu,), seat, size, True, node.root, with_siblings, siblings, job_dirs))
     return orders
 
 

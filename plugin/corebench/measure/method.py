@@ -52,9 +52,13 @@ class Speed(NamedTuple):
         return Speed(*(part * factor for part in self))
 
 
-def speed_of(timings: Timings) -> Speed:
-    # Interference only ever adds time, so the lower quartile is steadier than the median.
-    ratios = {name: ns / sorted(timings[name])[len(timings[name]) // 4] for name, ns in REFERENCE_NS.items()}
+def speed_of(timings: Timings, with_siblings: bool = False) -> Speed:
+    # Interference only ever adds time, so the fast end is the steadiest. But beside a working
+    # sibling, the fast calls are those that met it at its least demanding.
+    part = 2 if with_siblings else 10
+    ratios = {
+        name: ns / sorted(timings[name])[len(timings[name]) // part] for name, ns in REFERENCE_NS.items()
+    }
     floating = [ratios[name] for name in FLOATING_NS]
     integer = [ratios[name] for name in INTEGER_NS]
     return Speed(_trimmed(floating + integer), ratios[MEMORY], _trimmed(floating), _trimmed(integer))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from corebench.measure.method import REFERENCE_NS, Timings, speed_of
 from corebench.measure.runs import Reason, Rejection, Sample
 
@@ -12,7 +10,7 @@ MAX_RATIO = 10_000  # to the reference, either way: far beyond any CPU, so the c
 MAX_SPREAD = 0.05
 
 
-def validate(cpu: int, timings: Timings) -> Sample | Rejection:
+def validate(cpu: int, timings: Timings, with_siblings: bool = False) -> Sample | Rejection:
     for name, reference_ns in REFERENCE_NS.items():
         calls = timings.get(name, ())
         if len(calls) < MIN_CALLS:
@@ -23,12 +21,12 @@ def validate(cpu: int, timings: Timings) -> Sample | Rejection:
             if not low <= ns <= high:  # also true of NaN
                 detail = f"{name} took {ns} ns; a working clock gives {low:.0f} to {high:.0f}"
                 return Rejection(Reason.BAD_TIMING, detail, cpu)
-    early = speed_of({name: calls[: len(calls) // 2] for name, calls in timings.items()}).score
-    late = speed_of({name: calls[len(calls) // 2 :] for name, calls in timings.items()}).score
-    spread = math.fabs(early - late) / (early + late)
+    early = speed_of({name: calls[: len(calls) // 2] for name, calls in timings.items()}, with_siblings).score
+    late = speed_of({name: calls[len(calls) // 2 :] for name, calls in timings.items()}, with_siblings).score
+    spread = abs(early - late) / (early + late)
     if spread > MAX_SPREAD:
         detail = (
             f"the score went from {early:.1f} to {late:.1f} within the run; the limit is {2 * MAX_SPREAD:.0%}"
         )
         return Rejection(Reason.UNSTEADY, detail, cpu)
-    return Sample(speed_of(timings), spread)
+    return Sample(speed_of(timings, with_siblings), spread)

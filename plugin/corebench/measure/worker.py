@@ -44,8 +44,9 @@ class Order:
     buffer_bytes: int
     yields: bool
     root: Path
-    siblings: frozenset[int]
-    job_dirs: tuple[Path, ...]
+    with_siblings: bool = False  # whether other workers run on its core
+    idle_siblings: frozenset[int] = frozenset()  # to be watched
+    job_dirs: tuple[Path, ...] = ()
 
 
 def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection) -> None:
@@ -61,7 +62,7 @@ def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection
 class _Worker:
     def __init__(self, order: Order, board: mmap.mmap, pipe: Connection) -> None:
         self._order, self._board, self._pipe = order, board, pipe
-        self._surroundings = guard.Surroundings(order.root, order.siblings, order.job_dirs)
+        self._surroundings = guard.Surroundings(order.root, order.idle_siblings, order.job_dirs)
         self._look_at_ns = 0
         self._pin(order.cpus[0])
 
@@ -85,7 +86,9 @@ class _Worker:
         for turn, cpu in enumerate(self._order.cpus):
             if turn:
                 self._pin(cpu)
-            verdict = validate(cpu, self._time(problems, len(self._order.cpus) - turn))
+            verdict = validate(
+                cpu, self._time(problems, len(self._order.cpus) - turn), self._order.with_siblings
+            )
             if isinstance(verdict, Rejection):
                 return verdict
             samples[cpu] = verdict

@@ -48,7 +48,7 @@ class Total:
     cpu_hours: float = 0.0
     provisioned_hours: float = 0.0
     wasted_hours: float = 0.0
-    normalised_hours: float = 0.0
+    normalised_hours: float | None = None
     unnormalised_hours: float = 0.0
 
     @property
@@ -61,7 +61,8 @@ class Total:
         self.cpu_hours += usage.cpu_hours or 0
         self.provisioned_hours += usage.provisioned_hours or 0
         self.wasted_hours += usage.wasted_hours or 0  # one job's excess does not cancel another's waste
-        self.normalised_hours += usage.normalised_hours or 0
+        if usage.normalised_hours is not None:
+            self.normalised_hours = (self.normalised_hours or 0) + usage.normalised_hours
         self.unnormalised_hours += usage.unnormalised_hours or 0
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import classad2
-
 from corebench import BadInput
-from corebench.condor import adfile, attributes, bindings
+from corebench.condor import attributes, bindings
 from corebench.condor.values import as_scalar, evaluate, expression, file_constraint, positive, scalar
 
 DEADLINE_S = 300.0
@@ -19,7 +18,6 @@ NAMES = (
     *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED),
 )
 FIRST_SLOTS = "DynamicSlot =!= true && (SlotID ?: 1) <= 1"  # every slot repeats what we read
-VALID = classad2.ExprTree(attributes.has_valid_score())
 
 
 class Machine(NamedTuple):
@@ -48,6 +46,8 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
 
 
 def from_file(path: Path, constraint: str | None) -> list[Machine]:
+    from corebench.condor import adfile
+
     wanted = file_constraint(constraint)
 
     def slots() -> Iterator[Any]:
@@ -69,7 +69,9 @@ def from_file(path: Path, constraint: str | None) -> list[Machine]:
                     # Stale or not when the file was written, not when it is read.
                     status = str(ad.lookup(attributes.STATUS))
                     if "time()" in status:
-                        ad[attributes.STATUS] = classad2.ExprTree(status.replace("time()", "LastHeardFrom"))
+                        ad[attributes.STATUS] = expression(
+                            status.replace("time()", "LastHeardFrom"), attributes.STATUS
+                        )
                 if wanted is None or evaluate(wanted, ad) is True:
                     yield ad
         if others and not found:
@@ -87,8 +89,13 @@ def host_of(ad: Any) -> str:
     ).lower()
 
 
+@cache
+def _validity() -> Any:
+    return expression(attributes.has_valid_score(), "the test for a valid score")
+
+
 def valid_score(ad: Any) -> float | None:
-    return positive(scalar(ad, attributes.SCORE)) if VALID.eval(ad) is True else None
+    return positive(scalar(ad, attributes.SCORE)) if _validity().eval(ad) is True else None
 
 
 def machines_of(slots: Iterable[Any]) -> list[Machine]:
@@ -119,7 +126,7 @@ def machines_of(slots: Iterable[Any]) -> list[Machine]:
 def _machine(host: str, ad: Any) -> Machine:
     score, status, kflops = valid_score(ad), scalar(ad, attributes.STATUS), scalar(ad, "KFlops")
     kinds = ad.eval(attributes.KINDS) if attributes.KINDS in ad else None
-    kinds = [kind for kind in kinds if isinstance(kind, classad2.ClassAd)] if isinstance(kinds, list) else []
+    kinds = [kind for kind in kinds if isinstance(kind, type(ad))] if isinstance(kinds, list) else []
     loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
     model = scalar(kinds[0], "Model") if kinds else None
     if status is None and attributes.SCORE in ad:

@@ -131,8 +131,10 @@ def _concerns(machine: Machine) -> Iterator[Concern]:
         yield Concern(machine.name, machine.status, "")
     elif machine.score is None:
         yield Concern(machine.name, "invalid score", "")
+    # Any other count is taken for the admin's choice. Half the cores is what repeated core ids give.
+    by_default = machine.detected_cpus in (None, machine.cpus) or 2 * machine.cpus == machine.cores
     counts = (machine.threads, machine.cores)
-    if all(counts) and machine.cpus == machine.detected_cpus and machine.cpus not in counts:
+    if machine.cpus and all(counts) and machine.cpus not in counts and by_default:
         detail = f"offers {machine.cpus:g} CPUs of {machine.threads:g} threads on {machine.cores:g} cores"
         yield Concern(machine.name, "miscounted", detail)
     if machine.kflops is not None and not is_valid(machine.kflops):

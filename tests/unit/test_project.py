@@ -1,0 +1,93 @@
+"""The docs' tables match the code, and imports point one way."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+from corebench.cli.main import COMMANDS
+from corebench.condor import attributes, knobs, snippets
+from corebench.daemon.journal import Event
+from corebench.measure.method import REFERENCE_NS
+from corebench.measure.runs import Reason
+from tests import fakes
+
+CHECKOUT = Path(__file__).parents[2]
+SOURCE = CHECKOUT / "plugin/corebench"
+LAYERS = ["cli", "doctor", "pool", "daemon", "history", "condor", "measure", "machine"]
+
+
+def rows(page, header):
+    """The cells of the table whose first column has this header."""
+    table = re.search(
+        rf"^\| {header} \|.*\n\|[-| ]+\n((?:\|.*\n)+)", (CHECKOUT / page).read_text(), re.MULTILINE
+    )
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table[1].splitlines()]
+
+
+def named(page, header):
+    return sorted(name for row in rows(page, header) for name in re.findall(r"`([^` ]+)", row[0]))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_the_table_of_attributes():
+    published = attributes.build(fakes.node(fakes.cores(1)), None, attributes.Status.WAITING).values
+    others = [
+        *attributes.STOCK,
+        attributes.REPLACED,
+        attributes.HEPSPEC,
+        attributes.APEL_SPECS,
+        attributes.IMPORTED,
+    ]
+    assert named("docs/attributes.md", "Attribute") == sorted([*published, *others])
+
+
+def test_the_table_of_knobs():
+    documented = [row[:3] for row in rows("docs/configure.md", "Knob")]
+    assert documented == [[f"`{knob.name}`", f"`{knob.default}`", knob.allowed] for knob in knobs.KNOBS]
+    assert snippets.HEALTH_CLAUSE in (CHECKOUT / "docs/configure.md").read_text()
+
+
+def test_the_other_tables():
+    assert named("README.md", "Command") == sorted(COMMANDS)
+    assert named("docs/method.md", "Kernel") == sorted(REFERENCE_NS)
+    assert named("docs/troubleshoot.md", "Reason") == sorted(reason.value for reason in Reason)
+    findings = re.findall(
+        r'Finding\(\s*"([a-z-]+)"', "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    )
+    assert named("docs/troubleshoot.md", "Finding") == sorted(set(findings))
+    assert [row[0] for row in rows("docs/architecture.md", "Package")] == [f"`{layer}`" for layer in LAYERS]
+
+
+def test_the_catalog_explains_every_message():
+    catalog = (CHECKOUT / "systemd/htcondor-corebench.catalog").read_text()
+    assert sorted(re.findall(r"^-- (\w+)$", catalog, re.MULTILINE)) == sorted(
+        event.message_id for event in Event
+    )
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_down_only(layer):
+    forbidden = tuple(f"corebench.{above}" for above in LAYERS[: LAYERS.index(layer)])
+    forbidden += () if layer == "cli" else ("rich",)
+    paths = list((SOURCE / layer).glob("*.py"))
+    assert paths
+    assert [(path.name, name) for path in paths for name in imports(path) if name.startswith(forbidden)] == []
+
+
+def test_only_the_kernels_load_numpy():
+    assert [path.name for path in SOURCE.rglob("*.py") if "numpy" in imports(path)] == ["kernels.py"]
