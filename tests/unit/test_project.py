@@ -27,7 +27,7 @@ def rows(page, header):
 
 
 def named(page, header):
-    return sorted(name for row in rows(page, header) for name in re.findall(r"`([^` ]+)", row[0]))
+    return sorted(name for row in rows(page, header) for name in re.findall(r"`([^`]+)`", row[0]))
 
 
 def imports(path):
