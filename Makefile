@@ -86,6 +86,7 @@ install: install-command
 	install -d "$(DESTDIR)$(UNITS)/condor.service.wants" "$(DESTDIR)/usr/share/man/man1"
 	ln -sf ../$(NAME)-boot.service "$(DESTDIR)$(UNITS)/condor.service.wants/"
 	$(GENERATE) man >"$(DESTDIR)/usr/share/man/man1/condor_corebench.1"
+	gzip -9nf "$(DESTDIR)/usr/share/man/man1/condor_corebench.1"
 	for file in startd.conf schedd.conf slots.cpf jobs.cpf; do $(GENERATE) $$file >"$(DESTDIR)$(SHARE)/$$file" || exit; done
 
 # Both packages are built from a copy, so that their tools leave nothing in the checkout.

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.tools import CPU, Job, table, timed
+from corebench.machine.children import forked
 from tests.system.bare import Daemon
 from tests.system.pool import COMMAND, CONFIG_D, STATE_DIR, Pool, install, sh, stock, until
 
@@ -128,6 +129,13 @@ def boot():
     yield "The boot run", f"{median(times):.1f} s, at most {max(times):.1f}"
 
 
+def forks():
+    start = time.monotonic()
+    with forked([("idle", lambda _: time.sleep(60))] * 256):
+        pass
+    yield "Starting and ending a worker, of 256", f"{(time.monotonic() - start) / 0.256:.1f} ms"
+
+
 def validity_of_values():
     outcomes = [timed([COMMAND, "run", "--quick", "--json"]) for _ in range(1000)]
     figures = [json.loads(each.text) for each in outcomes]
@@ -139,7 +147,7 @@ def validity_of_values():
 
 PARTS = {
     part.__name__: part
-    for part in (restart, boot, full_node, competition, waiting, rounds, validity_of_values)
+    for part in (restart, boot, forks, full_node, competition, waiting, rounds, validity_of_values)
 }
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ find %{share} -path '*/__pycache__*' -delete || :
 /usr/lib/systemd/catalog/%{name}.catalog
 /usr/lib/systemd/system/%{name}-boot.service
 /usr/lib/systemd/system/condor.service.wants
-%doc /usr/share/man/man1/condor_corebench.1*
+/usr/share/man/man1/condor_corebench.1*
 %dir %attr(0755, condor, condor) /var/lib/condor/corebench
 
 %changelog

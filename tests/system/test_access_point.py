@@ -47,13 +47,15 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
     assert "MinDecile" not in sh("condor_q", "-long", plain)
     assert sh("condor_q", late, "-af:r", "Requirements").count("<= MY.MinDecile") == 1
 
-    advertise({"slow": 30.0, **{f"fast{n}": 100.0 for n in range(7)}})
+    advertise({f"fast{n}": 100.0 for n in range(7)})
+    settles(late, 100)
+    advertise({"slow": 30.0})
     advertise({"dead": 5.0}, CoreBenchStatus="stale")
     advertise({"big": 120.0}, Memory=10**7)
+    settles(late, 30)
     pool.reconfigure(scored(50))
     big = pool.submit(f"{BENCHMARK}\nrequest_memory = 5000000")
     settles(big, 120)
-    settles(late, 30)
     until(lambda: report("pool")["machines"] == 10)
     assert report("pool")["min_decile"] == 30
     assert report("pool", "--constraint", "Memory > 5000000")["machines"] == 1

@@ -134,6 +134,12 @@ def test_a_history_file_with_its_banners(tmp_path):
     ]
 
 
+def test_json_as_other_programs_rewrite_it():
+    ads = json.dumps([job(0.0, Owner="Zoë 李", ClusterId=12.0, JobStatus=4.0)], ensure_ascii=True)
+    [found] = corebench_json("jobs", "--ads", "-", input=ads)["jobs"]
+    assert (found["id"], found["owner"], found["state"]) == ("12.0", "Zoë 李", "done")
+
+
 def test_an_owner_stays_text_and_machines_are_not_jobs(tmp_path):
     assert "\x1b" not in corebench("jobs", "--ads", "-", input=json.dumps([job(Owner="a\x1b[2J")])).stdout
     done = corebench("jobs", "--json", "--ads", saved(tmp_path, [job(), slot("m", 1)]), status=2)

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from corebench.cli.cores import Core
-from corebench.cli.words import count, duration
+from corebench.cli.words import columns, count, duration
 from corebench.condor.adtext import plain
 from corebench.machine.files import format_list
 from corebench.machine.node import Node
@@ -35,17 +35,6 @@ def table(*headers: str) -> Table:
     for header in headers:
         made.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", overflow="fold")
     return made
-
-
-def labelled(rows: Sequence[Sequence[str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    if len(rows[0]) == 3:
-        grid.add_column(justify="right", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    return grid
 
 
 def figure(value: float | None, digits: int = 1) -> str:
@@ -75,7 +64,7 @@ def show_node(node: Node, cores: Sequence[Core], values: Mapping[str, Any], offe
         summary.append(
             ("CoreBenchStatus", values["CoreBenchStatus"], f"spread {values['CoreBenchSpread']:.1%}")
         )
-        out.print("", labelled(summary))
+        out.print("\n" + columns(["", ">", ""], summary))
 
 
 def _slowness(cores: Sequence[Core]) -> Callable[[Core], str]:
@@ -95,7 +84,7 @@ def _rows(cores: Sequence[Core], ages: bool, cell: str) -> Table:
     best, slowness = max(core.alone or 0 for core in cores) if cores else 0, _slowness(cores)
     hybrid = len({core.kind for core in cores}) > 1
     cells = BAR_CELLS // 2 if hybrid else BAR_CELLS
-    columns: dict[str, list[str]] = {
+    every: dict[str, list[str]] = {
         "CPU": [format_list(core.cpus) for core in cores],
         "Kind": [plain(core.kind) if hybrid else "" for core in cores],
         ">Alone": [figure(core.alone) for core in cores],
@@ -105,7 +94,7 @@ def _rows(cores: Sequence[Core], ages: bool, cell: str) -> Table:
         ">Age": [duration(time.time() - core.time) if ages and core.time else "" for core in cores],
         "Note": [core.note or slowness(core) for core in cores],
     }
-    shown = {header: column for header, column in columns.items() if set(column) - {"", "-"}}
+    shown = {header: column for header, column in every.items() if set(column) - {"", "-"}}
     made = table(*shown)
     for core, row in zip(cores, zip(*shown.values())):
         made.add_row(*row, style="red" if slowness(core) else None)

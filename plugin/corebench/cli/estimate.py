@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _rows(arguments: argparse.Namespace, cluster: int, process: int) -> Iterator[jobs.Row]:
     if arguments.ads:
-        rows = jobs.from_file(arguments.ads, ["ClusterId", "ProcId ?: 0", *runtime.COLUMNS], None)
+        rows = jobs.from_file(arguments.ads, ["int(ClusterId)", "int(ProcId ?: 0)", *runtime.COLUMNS], None)
         yield from (row[2:] for row in rows if row[:2] == [str(cluster), str(process)])
     else:
         for tool in (jobs.QUEUE, jobs.HISTORY):

@@ -78,7 +78,7 @@ def _show(found: Report) -> None:
         print(f"\n{kind[0].upper()}{kind[1:]}: {count(len(concerns), 'machine')}")
         print(
             columns(
-                None,
+                ["", "", ""],
                 [
                     ["", plain(each.machine, 60), plain(each.detail, 200)]
                     for each in concerns[:SHOWN_PER_KIND]

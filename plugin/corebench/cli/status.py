@@ -10,7 +10,7 @@ import time
 
 from corebench.cli import options
 from corebench.cli.cores import describe_cores
-from corebench.cli.words import count, duration
+from corebench.cli.words import columns, count, duration
 from corebench.condor import attributes
 from corebench.condor.adtext import plain
 from corebench.condor.attributes import Status
@@ -64,7 +64,7 @@ def main(arguments: argparse.Namespace) -> int:
             ("State", loaded.problem or str(directory)),
         ]
         display.show_node(node, cores, values, offered, ages=True)
-        display.console().print("", display.labelled([(label, plain(text)) for label, text in rows if text]))
+        print("", columns(["", ""], [(label, plain(text)) for label, text in rows if text]), sep="\n")
     return int(status in (Status.STALE, Status.FAILED) or bool(ailment))
 
 

@@ -21,12 +21,12 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
-def columns(headers: Sequence[str] | None, rows: Sequence[Sequence[str]]) -> str:
-    """A plain table, for commands that cannot spare the time to load rich. > marks a column of numbers."""
-    lines = [[header.lstrip(">") for header in headers], *rows] if headers else rows
+def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A plain table, without the time it takes to load rich. > marks a column of numbers; headers may be empty."""
+    titles = [header.lstrip(">") for header in headers]
+    lines = [titles, *rows] if any(titles) else rows
     widths = [max(map(len, column)) for column in zip(*lines)]
-    aligns = [">" if header[:1] == ">" else "<" for header in headers or [""] * len(widths)]
+    pads = [str.rjust if header[:1] == ">" else str.ljust for header in headers]
     return "\n".join(
-        "  ".join(f"{cell:{align}{width or ''}}" for cell, align, width in zip(line, aligns, widths)).rstrip()
-        for line in lines
+        "  ".join(pad(cell, width) for cell, pad, width in zip(line, pads, widths)).rstrip() for line in lines
     )

@@ -124,13 +124,14 @@ def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
                 ) from None
             if not isinstance(found, dict):
                 raise BadInput("it is JSON, but not a list of ads")
-            kept = (item for item in found.items() if names is None or item[0].lower() in names)
-            lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(value)}" for name, value in kept)
-            # The parser knows an expression only by the escaped slashes that HTCondor writes.
-            yield (
-                "{" + re.sub(r'"/Expr\((.*?)\)/"', r'"\\/Expr(\1)\\/"', lines) + "\n}\n",
-                classad2.ParserType.JSON,
-            )
+            kept = {name: value for name, value in found.items() if names is None or name.lower() in names}
+            yield _classad_json(kept), classad2.ParserType.JSON
         text = text[at:]
     if depth:
         raise BadInput("it is cut off: the list of ads is not closed")
+
+
+def _classad_json(values: dict[str, Any]) -> str:
+    """One attribute a line. The parser garbles \\u escapes, and knows an expression only by its escaped slashes."""
+    lines = ",\n".join(json.dumps({name: value}, ensure_ascii=False)[1:-1] for name, value in values.items())
+    return "{" + re.sub(r'"/Expr\((.*?)\)/"', r'"\\/Expr(\1)\\/"', lines) + "\n}\n"

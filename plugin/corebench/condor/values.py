@@ -26,7 +26,10 @@ def scalar(ad: Any, name: str) -> Scalar:
 
 def evaluate(expression: Any, ad: Any) -> Scalar:
     """MY. resolves only in a match, so the ad is matched with an empty one."""
-    return as_scalar(expression.eval(ad, type(ad)()))
+    try:
+        return as_scalar(expression.eval(ad, type(ad)()))
+    except UnicodeError:
+        return None
 
 
 def as_scalar(value: Any) -> Scalar:

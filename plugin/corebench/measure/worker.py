@@ -51,9 +51,10 @@ class Order:
 
 def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection) -> None:
     os.close(gate[1])
-    os.read(gate[0], 1)  # forking the others keeps some CPU busy, which may be ours
     worker = _Worker(order, board, pipe)
     try:
+        # Forking the others keeps some CPU busy, which may be ours. Being pinned, each wakes on its own.
+        os.read(gate[0], 1)
         worker.report(worker.measure())
     except Exception as error:
         worker.report(Rejection(Reason.CRASHED, f"{type(error).__name__}: {error}", order.cpus[0]))
@@ -62,7 +63,6 @@ def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection
 class _Worker:
     def __init__(self, order: Order, board: mmap.mmap, pipe: Connection) -> None:
         self._order, self._board, self._pipe = order, board, pipe
-        self._surroundings = guard.Surroundings(order.root, order.idle_siblings, order.job_dirs)
         self._look_at_ns = 0
         self._pin(order.cpus[0])
 
@@ -72,23 +72,24 @@ class _Worker:
         os._exit(0)  # not an exception: numpy's import, which we may be inside, would swallow it
 
     def measure(self) -> Measurement | Rejection:
+        order = self._order
+        self._surroundings = guard.Surroundings(order.root, order.idle_siblings, order.job_dirs)
+        self._clocks = guard.read_clocks()
         os.environ.update({f"{library}_NUM_THREADS": "1" for library in THREAD_VARIABLES})
-        if self._order.yields:
+        if order.yields:
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         signal.signal(signal.SIGALRM, self._check_loading)
         signal.setitimer(signal.ITIMER_REAL, LOADING_CHECK_S)
         from corebench.measure import kernels
 
-        problems = kernels.build(self._order.buffer_bytes)
+        problems = kernels.build(order.buffer_bytes)
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         self._meet(WORKING, problems)
         samples: dict[int, Sample] = {}
-        for turn, cpu in enumerate(self._order.cpus):
+        for turn, cpu in enumerate(order.cpus):
             if turn:
                 self._pin(cpu)
-            verdict = validate(
-                cpu, self._time(problems, len(self._order.cpus) - turn), self._order.with_siblings
-            )
+            verdict = validate(cpu, self._time(problems, len(order.cpus) - turn), order.with_siblings)
             if isinstance(verdict, Rejection):
                 return verdict
             samples[cpu] = verdict
@@ -144,6 +145,8 @@ class _Worker:
         """Leave if we are in the way. Otherwise say whether the time since the last check was all ours."""
         before, self._clocks = self._clocks, guard.read_clocks()
         self._debt_ns, clean = guard.account(self._debt_ns, before, self._clocks)
+        if self._board.find(LOADING) < 0 and self._board.find(WORKING) < 0:
+            return clean  # the run is over, and what disturbs us now is our parent gathering the reports
         if self._order.yields and self._debt_ns > guard.MAX_DEBT_NS:
             detail = f"another task ran there for {self._debt_ns / 1e6:.0f} ms"
             self.report(Rejection(Reason.CONTENDED, detail, self._cpu))

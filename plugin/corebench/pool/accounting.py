@@ -9,9 +9,9 @@ from corebench.condor import attributes, efficiency
 from corebench.measure.method import REFERENCE_SCORE
 from corebench.pool.jobs import Row, amount
 
-# Multiplying turns a string into an error, so that only the last column can hold text.
+# Arithmetic turns a string into an error, so that only the last column can hold text.
 COLUMNS = (
-    *("ClusterId + 0", "(ProcId ?: 0) + 0", "JobStatus + 0", f"{efficiency.CPUS} * 1"),
+    *("int(ClusterId)", "int(ProcId ?: 0)", "int(JobStatus)", f"{efficiency.CPUS} * 1"),
     *(efficiency.USED_S, f"{efficiency.WALL_S} * 1", efficiency.RUN_CPU_S),
     *(f"{attributes.in_job(attributes.SCORE)} * 1", "Owner"),
 )
@@ -69,7 +69,7 @@ class Total:
 def usage_of(row: Row) -> Usage:
     cluster, process, status, *numbers, owner = row
     cpus, used_s, wall_s, last_run_s, score = map(amount, numbers)
-    identity = f"{cluster}.{process}", owner, STATES.get(status, "unknown"), cpus
+    identity = f"{cluster}.{process}", owner.strip(), STATES.get(status, "unknown"), cpus
     if used_s is None or not cpus or not wall_s or not cpus * wall_s / 3600:
         return Usage(*identity)
     used, provisioned = used_s / 3600, cpus * wall_s / 3600

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from corebench import BadInput
 from corebench.condor import tools
-from corebench.condor.values import as_scalar, evaluate, expression, file_constraint, identifiers, scalar
+from corebench.condor.values import evaluate, expression, file_constraint, identifiers, scalar
 
 QUEUE, HISTORY = ("condor_q", "-allusers"), ("condor_history",)
 
@@ -34,8 +34,7 @@ def from_file(path: Path, columns: Sequence[str], constraint: str | None) -> Ite
             raise BadInput(f"{path}: ad {number} {what}; is it a whole ad from condor_q or condor_history?")
         if wanted is None or evaluate(wanted, ad) is True:
             yield [
-                "undefined" if (value := as_scalar(each.eval(ad))) is None else str(value)
-                for each in expressions
+                "undefined" if (value := evaluate(each, ad)) is None else str(value) for each in expressions
             ]
 
 

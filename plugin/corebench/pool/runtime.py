@@ -14,7 +14,7 @@ from corebench.pool.machines import Machine
 from corebench.pool.report import percentile
 
 COLUMNS = (
-    *("JobStatus + 0", f"{efficiency.LAST_WALL_S} * 1", efficiency.RUN_CPU_S),
+    *("int(JobStatus)", f"{efficiency.LAST_WALL_S} * 1", efficiency.RUN_CPU_S),
     *(f"{attributes.in_job(name)} * 1" for name in (attributes.SCORE, attributes.PEAK_SCORE)),
     *("ifThenElse(ExitBySignal =?= true || (ExitCode ?: 0) =!= 0, 1, 0)", f'{snippets.REASON} ?: ""'),
 )
