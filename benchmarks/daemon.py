@@ -136,19 +136,7 @@ def forks():
     yield "Starting and ending a worker, of 256", f"{(time.monotonic() - start) / 0.256:.1f} ms"
 
 
-def validity_of_values():
-    outcomes = [timed([COMMAND, "run", "--quick", "--json"]) for _ in range(1000)]
-    figures = [json.loads(each.text) for each in outcomes]
-    names = ("CoreBenchScore", "CoreBenchKFlops", "CoreBenchMips")
-    missing = sum(each["CoreBenchScore"] is None for each in figures)
-    invalid = sum(not 0 < each[name] < 2**31 for each in figures for name in names if each[name] is not None)
-    yield "1,000 quick runs", f"{invalid} invalid values, {missing} runs without a result"
-
-
-PARTS = {
-    part.__name__: part
-    for part in (restart, boot, forks, full_node, competition, waiting, rounds, validity_of_values)
-}
+PARTS = {part.__name__: part for part in (restart, boot, forks, full_node, competition, waiting, rounds)}
 
 if __name__ == "__main__":
     install()

@@ -11,17 +11,22 @@ from statistics import median
 from benchmarks.tools import CHECKOUT, CPU, DB12, OURS, Job, contestants, table, timed, variation
 from tests.system.bare import Daemon
 
+QUICK_RUNS_PER_MINUTE = 50
 STOCK = ("condor_kflops", "condor_mips")
 
 
 def interleave(commands, minutes):
-    """HTCondor 25's pair takes every third turn, so that the others get more."""
+    """HTCondor 25's pair takes every third turn, and the quick runs keep pace to reach their number."""
     outcomes, end, turn = {name: [] for name in commands}, time.monotonic() + 60 * minutes, 0
-    while time.monotonic() < end or turn < 4:
+    share = 0
+    while share < 1 or turn < 4:
         for name, command in commands.items():
             if not name.endswith("25") or turn % 3 == 0:
                 outcomes[name].append(timed(command))
         turn += 1
+        share = min(1, 1 - (end - time.monotonic()) / (60 * minutes))
+        while len(outcomes["run --quick"]) < share * QUICK_RUNS_PER_MINUTE * minutes:
+            outcomes["run --quick"].append(timed(commands["run --quick"]))
     return outcomes
 
 

@@ -29,6 +29,7 @@ def test_lintian_is_clean():
 def test_rpmlint_is_clean():
     report = sh("/usr/bin/rpmlint", "--config", CHECKOUT / "packaging/rpmlint.toml", RPM)
     assert "0 errors, 0 warnings" in report
+    assert "/usr/share/man/man1/condor_corebench.1.gz" in sh("rpm", "-q", "--list", "-p", RPM)
 
 
 def test_the_unit_verifies_and_is_well_confined():

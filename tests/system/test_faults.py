@@ -212,9 +212,7 @@ def test_the_clock_steps_either_way(start, tmp_path):
 def test_a_full_node_is_shared_once_and_then_left_alone(start):
     with competitor(*CPUS):
         first = start().reaches("provisional")
-        assert "waiting for an idle core" in until(
-            lambda: "idle" in (out := first.command("status").stdout) and out
-        )
+        until(lambda: "waiting for an idle core" in first.command("status").stdout)
         first.process.terminate()
         first.process.wait()
         second = start().reaches("provisional")

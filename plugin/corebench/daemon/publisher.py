@@ -93,12 +93,9 @@ class Publisher:
             self._write(ad.values, config)
         self._replace_stock(config)
         self._add_official(imported, config)
-        if has_moved(self._announced, self._everything):
-            self._update_at = self._update_at or max(
-                time.monotonic() + LIFT_S, self._updated_at + UPDATE_GAP_S
-            )
-        else:
-            self._update_at = None
+        # It stays due if the change is undone meanwhile, since any other update may have carried it.
+        if self._update_at is None and has_moved(self._announced, self._everything):
+            self._update_at = max(time.monotonic() + LIFT_S, self._updated_at + UPDATE_GAP_S)
 
     def talk_to_startd(self, config: Config) -> None:
         """Whichever exchange is due. Each may take until its deadline."""
