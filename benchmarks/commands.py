@@ -95,12 +95,16 @@ def histories(record):
     text = template(record, ClusterId="%(n)d", Owner='"user%(owner)d"', RemoteWallClockTime="%(wall)d.0")
     names = sorted(identifiers(" ".join(COLUMNS)))
     for count in (100_000, 1_000_000):
-        with open("/var/spool/condor/history", "w") as file:
-            for n in range(1, count + 1):
-                file.write(text % {"n": n, "owner": n % 200, "wall": 100 + n % 999})
-                file.write(f'*** Offset = 0 ClusterId = {n} ProcId = 0 Owner = "user" CompletionDate = 1\n')
+        for part in range(count // 100_000):  # in rotated files, as a schedd keeps it
+            with open("/var/spool/condor/history" + (f".2026010{part}T000000" if part else ""), "w") as file:
+                for n in range(100_000 * part + 1, 100_000 * part + 100_001):
+                    file.write(text % {"n": n, "owner": n % 200, "wall": 100 + n % 999})
+                    file.write(
+                        f'*** Offset = 0 ClusterId = {n} ProcId = 0 Owner = "user" CompletionDate = 1\n'
+                    )
         repeats, peer = 3 if count == 100_000 else 1, ["condor_history", "-af", *names]
         yield row(f"`jobs --history`, {count:,} records", ["jobs", "--history"], peer, repeats)
+        assert sh("condor_history", count, "-limit", 1, "-af", "ClusterId") == str(count)
         if count == 100_000:
             yield row(f"`jobs --history --json`, {count:,}", ["jobs", "--history", "--json"], repeats=1)
             yield row(f"`jobs --ads`, {count:,}", ["jobs", "--ads", "/var/spool/condor/history"], repeats=1)

@@ -140,6 +140,11 @@ def test_json_as_other_programs_rewrite_it():
     assert (found["id"], found["owner"], found["state"]) == ("12.0", "Zoë 李", "done")
 
 
+def test_backslashes_in_long_output_are_literal():
+    text = long_text([job()]).replace('"alice"', r'"DOM\new \"a\"\"')
+    assert corebench_json("jobs", "--ads", "-", input=text)["jobs"][0]["owner"] == 'DOM\\new "a"\\'
+
+
 def test_an_owner_stays_text_and_machines_are_not_jobs(tmp_path):
     assert "\x1b" not in corebench("jobs", "--ads", "-", input=json.dumps([job(Owner="a\x1b[2J")])).stdout
     done = corebench("jobs", "--json", "--ads", saved(tmp_path, [job(), slot("m", 1)]), status=2)

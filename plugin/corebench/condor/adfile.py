@@ -1,7 +1,8 @@
 """Ads from a file that condor_status, condor_q or condor_history wrote with -long or -json.
 
-The file is read in pieces, and classad2 gets one ad at a time and only the wanted attributes:
-it is quadratic on a whole dump.
+The file is read in pieces, and classad2 gets one ad at a time, with only the wanted attributes, in
+its native syntax. Its file parsers are quadratic on a whole dump, leak every ad in 23.9, and garble
+JSON's Unicode escapes.
 """
 
 from __future__ import annotations
@@ -18,12 +19,14 @@ from typing import Any
 import classad2
 
 from corebench import BadInput
+from corebench.condor.adtext import plain
 from corebench.condor.values import MAX_NESTING, too_nested
 
 PIECE_CHARS = 1 << 20
 MAX_AD_CHARS = 8 << 20
 NAME = r"[A-Za-z_]\w*"
 BETWEEN_LONG = re.compile(r"\n(?:[ \t]*\n|\*\*\*.*\n|-- .*\n)+")  # blank lines, and the tools' banners
+LITERAL_BACKSLASH = re.compile(r'\\(?!"(?!\s*$))')  # in -long, it escapes only a quote inside a string
 BETWEEN_JSON = re.compile(r"[\s,\[\]]*")
 
 
@@ -34,46 +37,46 @@ def read_ads(path: Path, wanted: Collection[str] | None) -> Iterator[Any]:
             pieces = iter(partial(file.read, PIECE_CHARS), "")
             first = next(pieces, "")
             reader = _json_ads if re.match(r'\s*(\[\s*)?(\{\s*("|$)|\]\s*$)|\s*\[\s*$', first) else _long_ads
-            for number, (text, parser) in enumerate(reader(chain([first], pieces), wanted), 1):
-                yield _parse(text, parser, number)
+            for number, assignments in enumerate(reader(chain([first], pieces), wanted), 1):
+                yield _parse(assignments, number)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except RecursionError:
+        raise BadInput(f"{path}: it is nested too deep") from None
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _parse(text: str, parser: Any, number: int) -> Any:
-    if len(text) > MAX_NESTING and any(map(too_nested, text.split("\n"))):
+def _parse(assignments: list[str], number: int) -> Any:
+    text = ";\n".join(assignments)
+    if len(text) > MAX_NESTING and any(map(too_nested, assignments)):
         raise BadInput(f"ad {number} has a value with more than {MAX_NESTING} brackets and signs")
     try:
-        ad = next(classad2.parseAds(text, parser), classad2.ClassAd())
+        ad = classad2.ClassAd(f"[{text}\n]")
     except Exception:  # its class differs between releases
-        ad = classad2.ClassAd()
-    if len(ad) < text.count("\n") - (parser is classad2.ParserType.JSON):
-        names = Counter(line.partition("=")[0].strip().lower() for line in text.splitlines())
-        if repeated := [name for name, count in names.items() if count > 1]:
-            raise BadInput(
-                f"ad {number} sets {min(repeated)} twice; are the blank lines between ads missing?"
-            )
-        raise BadInput(f"ad {number} is cut off, or has a value that is not a ClassAd expression")
+        raise BadInput(f"ad {number} is cut off, or has a value that is not a ClassAd expression") from None
+    if len(ad) < len(assignments):
+        [(name, _)] = Counter(line.partition("=")[0].strip().lower() for line in assignments).most_common(1)
+        raise BadInput(f"ad {number} sets {name} twice; are the blank lines between ads missing?")
     return ad
 
 
-def _long_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[tuple[str, Any]]:
+def _long_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[list[str]]:
     names = NAME if wanted is None else "|".join(sorted(wanted))
     assignment = re.compile(rf"\n[ \t]*((?:{names})[ \t]*=.*)", re.IGNORECASE)
     any_assignment = re.compile(rf"[ \t]*({NAME})[ \t]*=(?!=)")
     rest = "\n"
     endings: list[str] = []
 
-    def ad(block: str) -> Iterator[tuple[str, Any]]:
+    def ad(block: str) -> Iterator[list[str]]:
         block = re.sub(r"\A(\s*(#|-- |\*\*\*).*)*\s*", "", block)
         if block:
             if not any_assignment.match(block):
                 line = block[:50].partition("\n")[0]
                 hint = "; save it as UTF-8" if "\0" in line else ""
                 raise BadInput(f"this is not the output of -long or -json: it has the line {line!r}{hint}")
-            yield "".join(f"{line}\n" for line in assignment.findall("\n" + block)), classad2.ParserType.Old
+            lines = assignment.findall("\n" + block)
+            yield [LITERAL_BACKSLASH.sub(r"\\\\", line) if "\\" in line else line for line in lines]
 
     for piece in pieces:
         *blocks, rest = BETWEEN_LONG.split(rest + piece)
@@ -103,7 +106,7 @@ def _is_cut_off(block: str, earlier_ending: str) -> bool:
     )
 
 
-def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[tuple[str, Any]]:
+def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[list[str]]:
     names = None if wanted is None else {name.lower() for name in wanted}
     decoder, text, depth = json.JSONDecoder(parse_constant=lambda _: None), "", 0
     for piece in chain(pieces, [""]):
@@ -124,14 +127,28 @@ def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
                 ) from None
             if not isinstance(found, dict):
                 raise BadInput("it is JSON, but not a list of ads")
-            kept = {name: value for name, value in found.items() if names is None or name.lower() in names}
-            yield _classad_json(kept), classad2.ParserType.JSON
+            yield _assignments(found, names)
         text = text[at:]
     if depth:
         raise BadInput("it is cut off: the list of ads is not closed")
 
 
-def _classad_json(values: dict[str, Any]) -> str:
-    """One attribute a line. The parser garbles \\u escapes, and knows an expression only by its escaped slashes."""
-    lines = ",\n".join(json.dumps({name: value}, ensure_ascii=False)[1:-1] for name, value in values.items())
-    return "{" + re.sub(r'"/Expr\((.*?)\)/"', r'"\\/Expr(\1)\\/"', lines) + "\n}\n"
+def _assignments(values: dict[str, Any], names: set[str] | None = None) -> list[str]:
+    kept = (
+        name
+        for name in values
+        if (names is None or name.lower() in names) and re.fullmatch(NAME, name, re.ASCII)
+    )
+    return [f"{name} = {_from_json(values[name])}" for name in kept]
+
+
+def _from_json(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"[{'; '.join(_assignments(value))}]"
+    if isinstance(value, list):
+        return f"{{{', '.join(map(_from_json, value))}}}"
+    if isinstance(value, str) and value.startswith("/Expr(") and value.endswith(")/"):
+        return value[5:-1]
+    if isinstance(value, str):
+        return f'"{plain(value)}"'
+    return "undefined" if value is None else json.dumps(value)

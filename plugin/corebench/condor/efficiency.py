@@ -6,25 +6,21 @@ docs/accounting.md says what each attribute covers. There is no cap: 4 CPUs used
 
 from __future__ import annotations
 
-RUN_CPU_S = "(RemoteUserCpu + (RemoteSysCpu ?: 0))"
-CPUS = "(CpusProvisioned ?: RequestCpus)"
+# The tools parse an expression anew for every ad, so length costs time.
+RUN_CPU_S = "(RemoteUserCpu+(RemoteSysCpu?:0))"
+CPUS = "(CpusProvisioned?:RequestCpus)"
 
-_ALL_CPU_S = "(CumulativeRemoteUserCpu + (CumulativeRemoteSysCpu ?: 0))"
-_IN_A_SLOT = "(JobStatus =?= 2 || JobStatus =?= 6 || JobStatus =?= 7)"
-_ALL_RUNS = f"({_ALL_CPU_S} >= {RUN_CPU_S}) =?= true"
+_ALL_CPU_S = "CumulativeRemoteUserCpu+(CumulativeRemoteSysCpu?:0)"
+_IN_A_SLOT = "(JobStatus==2||JobStatus>5)=?=true"  # running, sending output or suspended
+_ALL_RUNS = "(CumulativeRemoteUserCpu>=RemoteUserCpu)=?=true"
 # The CPU times of a running job are as old as the starter's last report, which dates itself.
-_SINCE_START_S = f"ifThenElse({RUN_CPU_S} > 0, (ServerTime ?: time()) - JobCurrentStartDate, undefined)"
-_REPORTED_S = f"(StatsLifetimeStarter ?: {_SINCE_START_S})"
-_ALL_WALL_S = "(RemoteWallClockTime ?: CommittedTime)"
+_REPORTED_S = (
+    "(StatsLifetimeStarter?:(RemoteUserCpu>0 ? (ServerTime?:time())-JobCurrentStartDate : undefined))"
+)
 
-LAST_WALL_S = (
-    f"(LastRemoteWallClockTime ?: ifThenElse((NumJobStarts ?: 1) > 1, CommittedTime, {_ALL_WALL_S}))"
-)
-USED_S = f"ifThenElse(!{_IN_A_SLOT} && {_ALL_RUNS}, {_ALL_CPU_S}, {RUN_CPU_S})"
-WALL_S = (
-    f"ifThenElse({_IN_A_SLOT}, {_REPORTED_S}, "
-    f"ifThenElse(NumJobStarts =?= 0, undefined, ifThenElse({_ALL_RUNS}, {_ALL_WALL_S}, {LAST_WALL_S})))"
-)
+LAST_WALL_S = "(LastRemoteWallClockTime?:((NumJobStarts>1)=?=true ? CommittedTime : (RemoteWallClockTime?:CommittedTime)))"
+USED_S = f"(!({_IN_A_SLOT})&&{_ALL_RUNS} ? {_ALL_CPU_S} : {RUN_CPU_S})"
+WALL_S = f"({_IN_A_SLOT} ? {_REPORTED_S} : NumJobStarts=?=0 ? undefined : {_ALL_RUNS} ? RemoteWallClockTime : {LAST_WALL_S})"
 
 
 def _ratio(known: str, used: str, provisioned: str) -> str:

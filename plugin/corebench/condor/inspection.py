@@ -9,7 +9,7 @@ from typing import Any
 from corebench.condor import bindings, startd
 from corebench.condor.attributes import PREFIX, STOCK
 from corebench.condor.config import Config
-from corebench.condor.values import Scalar, clauses, evaluate, identifiers, scalar
+from corebench.condor.values import Scalar, clauses, evaluate_alone, identifiers, scalar
 
 Values = Mapping[str, Scalar]
 
@@ -58,7 +58,7 @@ def blockers(classad: Any, ad: Any, start: str, seen: frozenset[str] = frozenset
         names, texts = _reach(ad, clause)
         ours = sorted(filter(_is_ours, names))
         about_the_job = "target." in texts.lower() or any(name not in ad for name in names.difference(ours))
-        outcome = evaluate(classad.ExprTree(clause), ad)
+        outcome = evaluate_alone(classad.ExprTree(clause), ad)
         if ours and not about_the_job and not outcome:
             yield Blocker(clause, outcome, {name: scalar(ad, name) for name in ours})
 

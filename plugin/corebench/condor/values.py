@@ -12,28 +12,37 @@ from corebench import BadInput
 
 Scalar = Union[None, bool, int, float, str]
 
+SCALARS = frozenset([bool, int, float, str])
 MAX_NESTING = 1000  # brackets in one text; the parser recurses, and would overflow its stack
 STRING = r'"(?:[^"\\]|\\.)*"'
 
 
 def scalar(ad: Any, name: str) -> Scalar:
     """None for what is missing, undefined, an error, a list or an ad."""
-    try:
-        return as_scalar(ad.eval(name))
-    except (KeyError, UnicodeError):
+    if name not in ad:
         return None
-
-
-def evaluate(expression: Any, ad: Any) -> Scalar:
-    """MY. resolves only in a match, so the ad is matched with an empty one."""
     try:
-        return as_scalar(expression.eval(ad, type(ad)()))
+        # Most values are literals, and looking one up is five times quicker than evaluating it.
+        value: Scalar = ad[name]
+        return value if type(value) in SCALARS else as_scalar(ad.eval(name))
     except UnicodeError:
         return None
 
 
+def evaluate(expression: Any, *scopes: Any) -> Scalar:
+    try:
+        return as_scalar(expression.eval(*scopes))
+    except UnicodeError:
+        return None
+
+
+def evaluate_alone(expression: Any, ad: Any) -> Scalar:
+    """For a user's expression: MY. resolves only in a match, so the ad is matched with an empty one."""
+    return evaluate(expression, ad, type(ad)())
+
+
 def as_scalar(value: Any) -> Scalar:
-    return value if type(value) in (bool, int, float, str) else None
+    return value if type(value) in SCALARS else None
 
 
 def positive(value: object) -> float | None:

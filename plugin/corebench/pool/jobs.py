@@ -7,7 +7,7 @@ from pathlib import Path
 
 from corebench import BadInput
 from corebench.condor import tools
-from corebench.condor.values import evaluate, expression, file_constraint, identifiers, scalar
+from corebench.condor.values import evaluate, evaluate_alone, expression, file_constraint, identifiers, scalar
 
 QUEUE, HISTORY = ("condor_q", "-allusers"), ("condor_history",)
 
@@ -32,7 +32,7 @@ def from_file(path: Path, columns: Sequence[str], constraint: str | None) -> Ite
             kind = scalar(ad, "MyType")
             what = f"is of type {kind!s:.40}" if kind and kind != "Job" else "has no ClusterId"
             raise BadInput(f"{path}: ad {number} {what}; is it a whole ad from condor_q or condor_history?")
-        if wanted is None or evaluate(wanted, ad) is True:
+        if wanted is None or evaluate_alone(wanted, ad) is True:
             yield [
                 "undefined" if (value := evaluate(each, ad)) is None else str(value) for each in expressions
             ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
-from corebench.condor.values import as_scalar, evaluate, expression, file_constraint, positive, scalar
+from corebench.condor.values import as_scalar, evaluate_alone, expression, file_constraint, positive, scalar
 
 DEADLINE_S = 300.0
 NAMES = (
@@ -17,7 +17,7 @@ NAMES = (
     *(attributes.SCORE, attributes.STATUS, attributes.HEALTHY, attributes.HEALTH_REASON),
     *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED),
 )
-FIRST_SLOTS = "DynamicSlot =!= true && (SlotID ?: 1) <= 1"  # every slot repeats what we read
+FIRST_SLOTS = "DynamicSlot =!= true && (SlotID > 1) =!= true"  # every slot repeats what we read
 
 
 class Machine(NamedTuple):
@@ -72,7 +72,7 @@ def from_file(path: Path, constraint: str | None) -> list[Machine]:
                         ad[attributes.STATUS] = expression(
                             status.replace("time()", "LastHeardFrom"), attributes.STATUS
                         )
-                if wanted is None or evaluate(wanted, ad) is True:
+                if wanted is None or evaluate_alone(wanted, ad) is True:
                     yield ad
         if others and not found:
             raise BadInput(
@@ -125,7 +125,7 @@ def machines_of(slots: Iterable[Any]) -> list[Machine]:
 
 def _machine(host: str, ad: Any) -> Machine:
     score, status, kflops = valid_score(ad), scalar(ad, attributes.STATUS), scalar(ad, "KFlops")
-    kinds = ad.eval(attributes.KINDS) if attributes.KINDS in ad else None
+    kinds = ad.get(attributes.KINDS)
     kinds = [kind for kind in kinds if isinstance(kind, type(ad))] if isinstance(kinds, list) else []
     loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
     model = scalar(kinds[0], "Model") if kinds else None
