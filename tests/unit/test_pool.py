@@ -137,7 +137,7 @@ def test_ads_that_straddle_the_pieces(dump, write, monkeypatch):
 
 @pytest.mark.parametrize("write", [long_text, as_json])
 def test_a_cut_in_the_last_ad_is_noticed(dump, write):
-    text = write([{**ad, "UpdatesTotal": 1} for ad in TEN[:3]])
+    text = write([{**ad, "UpdatesTotal": 1, "Version": 1, "Within": 1} for ad in TEN[:3]])
     for length in range(text.rindex("CoreBenchCores") + 3, text.rindex("UpdatesTotal")):
         with pytest.raises(BadInput, match="cut off"):
             summary(dump(text[:length]))
@@ -175,6 +175,11 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
         assert str(path) in str(error)
     else:
         assert math.isfinite(found.capacity)
+
+
+def test_long_strings_are_not_nesting(dump):
+    ads = [slot("m", 50, ChildName=[f"slot1_{n}@a-b-c-d-e-f" for n in range(512)])]
+    assert len(machines.from_file(dump(ads), "true")) == 1
 
 
 def test_a_constraint(dump):

@@ -20,7 +20,7 @@ import classad2
 
 from corebench import BadInput
 from corebench.condor.adtext import plain
-from corebench.condor.values import MAX_NESTING, too_nested
+from corebench.condor.values import MAX_NESTING, TOO_NESTED, too_nested
 
 PIECE_CHARS = 1 << 20
 MAX_AD_CHARS = 8 << 20
@@ -50,7 +50,7 @@ def read_ads(path: Path, wanted: Collection[str] | None) -> Iterator[Any]:
 def _parse(assignments: list[str], number: int) -> Any:
     text = ";\n".join(assignments)
     if len(text) > MAX_NESTING and any(map(too_nested, assignments)):
-        raise BadInput(f"ad {number} has a value with more than {MAX_NESTING} brackets and signs")
+        raise BadInput(f"ad {number} has a value with {TOO_NESTED}")
     try:
         ad = classad2.ClassAd(f"[{text}\n]")
     except Exception:  # its class differs between releases
@@ -66,7 +66,7 @@ def _long_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
     assignment = re.compile(rf"\n[ \t]*((?:{names})[ \t]*=.*)", re.IGNORECASE)
     any_assignment = re.compile(rf"[ \t]*({NAME})[ \t]*=(?!=)")
     rest = "\n"
-    endings: list[str] = []
+    earlier: list[str] = []
 
     def ad(block: str) -> Iterator[list[str]]:
         block = re.sub(r"\A(\s*(#|-- |\*\*\*).*)*\s*", "", block)
@@ -82,28 +82,29 @@ def _long_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
         *blocks, rest = BETWEEN_LONG.split(rest + piece)
         for block in blocks:
             yield from ad(block)
-        endings = [block.rpartition("\n")[2].partition("=")[0].strip() for block in blocks[-2:]] or endings
+        earlier = (earlier + blocks)[-2:]
         if len(rest) > MAX_AD_CHARS:
             raise BadInput(
                 f"this is not the output of -long or -json: no ad ends within {MAX_AD_CHARS >> 20} MiB"
             )
-    if endings and _is_cut_off(rest, min(endings, key=str.lower)):
-        raise BadInput("it is cut off in its last ad")
+    if earlier and _is_cut_off(rest, earlier):
+        raise BadInput("it is cut off in its last ad; if that ad is whole, end it with a blank line")
     yield from ad(rest)
 
 
-def _is_cut_off(block: str, earlier_ending: str) -> bool:
+def _is_cut_off(block: str, earlier: list[str]) -> bool:
     """The tools end each ad with a blank line, but editors drop that, so its absence proves nothing.
 
-    Attributes come sorted, so a whole ad reaches as far into the alphabet as those before it did.
+    An ad is taken for cut off if it ends on another attribute than those before it, and sooner.
     """
     lines = block.strip().splitlines()
     if not lines or lines[-1].startswith(("#", "***")):
         return False
-    names = [line.partition("=")[0].strip().lower() for line in lines]
-    return not lines[-1].partition("=")[2].strip() or (
-        names == sorted(names) and names[-1] < earlier_ending.lower()
-    )
+    name, _, value = lines[-1].partition("=")
+    others = [other.strip().splitlines() or [""] for other in earlier]
+    same_end = any(other[-1].partition("=")[0] == name for other in others)
+    missing = min(map(len, others)) - len(lines)
+    return not value.strip() or (not same_end and missing >= (3 if block.endswith("\n") else 1))
 
 
 def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[list[str]]:

@@ -13,8 +13,10 @@ from corebench import BadInput
 Scalar = Union[None, bool, int, float, str]
 
 SCALARS = frozenset([bool, int, float, str])
-MAX_NESTING = 1000  # brackets in one text; the parser recurses, and would overflow its stack
-STRING = r'"(?:[^"\\]|\\.)*"'
+# For one value, strings aside. The parser recurses, and would overflow its stack.
+MAX_NESTING, MAX_CODE_CHARS = 1000, 100_000
+TOO_NESTED = f"more than {MAX_NESTING:,} brackets and signs, or {MAX_CODE_CHARS:,} characters outside strings"
+STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 
 
 def scalar(ad: Any, name: str) -> Scalar:
@@ -54,7 +56,10 @@ def positive(value: object) -> float | None:
 
 
 def too_nested(text: str) -> bool:
-    return len(text) > MAX_NESTING and sum(map(text.count, "([{!-?")) > MAX_NESTING
+    if len(text) <= MAX_NESTING:
+        return False
+    code = re.sub(rf"{STRING}|[=!][?!]?=", "", text)
+    return len(code) > MAX_CODE_CHARS or sum(map(code.count, "([{!~-?")) > MAX_NESTING
 
 
 def expression(text: str, what: str) -> Any:
@@ -62,7 +67,7 @@ def expression(text: str, what: str) -> Any:
     import classad2
 
     if too_nested(text):
-        raise BadInput(f"{what} has more than {MAX_NESTING} brackets and signs")
+        raise BadInput(f"{what} has {TOO_NESTED}")
     try:
         return classad2.ExprTree(text)
     except Exception:  # its class differs between releases

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,47 +46,42 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
 
 
 def from_file(path: Path, constraint: str | None) -> list[Machine]:
+    wanted = file_constraint(constraint)
+    slots = map(_as_of_its_time, _saved_slots(path, None if constraint else (*NAMES, "LastHeardFrom")))
+    return machines_of(ad for ad in slots if wanted is None or evaluate_alone(wanted, ad) is True)
+
+
+def _saved_slots(path: Path, names: Collection[str] | None) -> Iterator[Any]:
+    """Passes over other daemons' ads, unless there is nothing else."""
     from corebench.condor import adfile
 
-    wanted = file_constraint(constraint)
+    other, found = None, False
+    for number, ad in enumerate(adfile.read_ads(path, names), 1):
+        kind = str(scalar(ad, "MyType") or "Machine")
+        if kind.lower() not in ("machine", "slot"):
+            other = kind[:40]
+        elif not host_of(ad):
+            raise BadInput(f"{path}: ad {number} has no Machine or Name; is it whole, and condor_status's?")
+        else:
+            found = True
+            yield ad
+    if other and not found:
+        raise BadInput(f"{path} holds {other} ads, not machines'; write it with condor_status -long")
 
-    def slots() -> Iterator[Any]:
-        others: set[str] = set()
-        found = False
-        for number, ad in enumerate(
-            adfile.read_ads(path, None if constraint else (*NAMES, "LastHeardFrom")), 1
-        ):
-            kind = str(scalar(ad, "MyType") or "Machine")
-            if kind.lower() not in ("machine", "slot"):
-                others.add(kind)
-            elif not host_of(ad):
-                raise BadInput(
-                    f"{path}: ad {number} has no Machine or Name; is it a whole ad from condor_status?"
-                )
-            else:
-                found = True
-                if attributes.STATUS in ad and positive(scalar(ad, "LastHeardFrom")):
-                    # Stale or not when the file was written, not when it is read.
-                    status = str(ad.lookup(attributes.STATUS))
-                    if "time()" in status:
-                        ad[attributes.STATUS] = expression(
-                            status.replace("time()", "LastHeardFrom"), attributes.STATUS
-                        )
-                if wanted is None or evaluate_alone(wanted, ad) is True:
-                    yield ad
-        if others and not found:
-            raise BadInput(
-                f"{path} holds {min(others)[:40]} ads, not machines'; write it with condor_status -long"
-            )
 
-    return machines_of(slots())
+def _as_of_its_time(ad: Any) -> Any:
+    """Stale or not when the file was written, not when it is read."""
+    if attributes.STATUS in ad and positive(scalar(ad, "LastHeardFrom")):
+        status = str(ad.lookup(attributes.STATUS)).replace("time()", "LastHeardFrom")
+        ad[attributes.STATUS] = expression(status, attributes.STATUS)
+    return ad
 
 
 def host_of(ad: Any) -> str:
     machine = scalar(ad, "Machine")
-    return (
-        machine if isinstance(machine, str) and machine else str(scalar(ad, "Name") or "").rpartition("@")[2]
-    ).lower()
+    if not (machine and isinstance(machine, str)):
+        machine = str(scalar(ad, "Name") or "").rpartition("@")[2]
+    return machine.lower()
 
 
 @cache
@@ -99,7 +94,6 @@ def valid_score(ad: Any) -> float | None:
 
 
 def machines_of(slots: Iterable[Any]) -> list[Machine]:
-    """A host with several startds, as with glideins, has the CPUs of all and the score of the slowest."""
     hosts: dict[str, dict[str, tuple[bool, Machine]]] = {}
     for ad in slots:
         host = host_of(ad)
@@ -111,16 +105,16 @@ def machines_of(slots: Iterable[Any]) -> list[Machine]:
             final = machine.score is not None and scalar(ad, "DynamicSlot") is not True
             if known is None or final or (machine.score and not known[1].score):
                 startds[startd] = final, machine
-    machines = []
-    for startds in hosts.values():
-        scored = [machine for _, machine in startds.values() if machine.score]
-        slowest = min(
-            scored or [machine for _, machine in startds.values()], key=lambda machine: machine.score or 0
-        )
-        machines.append(
-            slowest._replace(cpus=sum(machine.cpus for machine in scored)) if len(scored) > 1 else slowest
-        )
-    return sorted(machines, key=lambda machine: machine.name)
+    return [_joined([machine for _, machine in startds.values()]) for _, startds in sorted(hosts.items())]
+
+
+def _joined(startds: list[Machine]) -> Machine:
+    """A host with several startds, as with glideins, has the CPUs of all and the score of the slowest."""
+    scored = [machine for machine in startds if machine.score]
+    if len(scored) < 2:
+        return (scored or startds)[0]
+    slowest = min(scored, key=lambda machine: machine.score or 0)
+    return slowest._replace(cpus=sum(machine.cpus for machine in scored))
 
 
 def _machine(host: str, ad: Any) -> Machine:
@@ -131,19 +125,18 @@ def _machine(host: str, ad: Any) -> Machine:
     model = scalar(kinds[0], "Model") if kinds else None
     if status is None and attributes.SCORE in ad:
         status = "invalid" if score is None else "ok"
+    unhealthy = scalar(ad, attributes.HEALTHY) is False
     return Machine(
-        host,
-        score,
-        min([score, *filter(None, loaded)]) if score else None,
-        min(positive(scalar(ad, "TotalCpus")) or 0, attributes.INT32_MAX),
-        None if status is None else str(status).lower(),
-        model if isinstance(model, str) else None,
-        positive(scalar(ad, attributes.THREADS)),
-        positive(scalar(ad, attributes.CORES)),
-        positive(scalar(ad, "DetectedCpus")),
-        scalar(ad, attributes.LOAD_MEASURED) is True,
-        str(scalar(ad, attributes.HEALTH_REASON) or "no reason")
-        if scalar(ad, attributes.HEALTHY) is False
-        else None,
-        kflops if isinstance(kflops, (int, float)) else None,
+        name=host,
+        score=score,
+        slowest_kind=min([score, *filter(None, loaded)]) if score else None,
+        cpus=min(positive(scalar(ad, "TotalCpus")) or 0, attributes.INT32_MAX),
+        status=None if status is None else str(status).lower(),
+        model=model if isinstance(model, str) else None,
+        threads=positive(scalar(ad, attributes.THREADS)),
+        cores=positive(scalar(ad, attributes.CORES)),
+        detected_cpus=positive(scalar(ad, "DetectedCpus")),
+        load_measured=scalar(ad, attributes.LOAD_MEASURED) is True,
+        ailment=str(scalar(ad, attributes.HEALTH_REASON) or "no reason given") if unhealthy else None,
+        kflops=kflops if isinstance(kflops, (int, float)) else None,
     )

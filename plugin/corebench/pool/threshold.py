@@ -71,6 +71,7 @@ def decide(
             hosts[host_of(slot)].append((score, _emptied(slot, names)))
     for candidates in hosts.values():
         candidates.sort(key=lambda candidate: candidate[0])
+    why_not = NO_COLLECTOR if slots is None else NO_MATCH if hosts else NO_SCORES
     verdicts: dict[tuple[str, ...], tuple[float | None, str]] = {}
     changes = defaultdict(list)
     for job in jobs:
@@ -83,10 +84,7 @@ def decide(
                 for each in hosts.values()
             )
             found = percentile(sorted(filter(None, matches)), 10)
-            verdicts[alike] = (
-                found,
-                FOUND if found else NO_MATCH if hosts else NO_COLLECTOR if slots is None else NO_SCORES,
-            )
+            verdicts[alike] = found, FOUND if found else why_not
         if verdicts[alike] not in ((threshold, reason), (None, reason)):
             changes[verdicts[alike]].append(f"{job['ClusterId']}.{job['ProcId']}")
     return changes
