@@ -90,10 +90,17 @@ def test_a_cpu_that_goes_offline_mid_run_is_dropped_and_counts_follow(daemon):
 
 
 def test_throttling_by_a_quota_is_not_a_slow_cpu(daemon):
-    fresh_worker(daemon)
-    results = daemon.log().count("RESULT")
-    (GROUP / "cpu.max").write_text("50000 100000")
-    daemon.logs("REASON=throttled")
+    def throttle_a_worker():
+        """Anything else may drive the worker off before it has used up the quota, so this is repeated."""
+        (GROUP / "cpu.max").write_text("400000 100000")
+        _, worker = fresh_worker(daemon)
+        results = daemon.log().count("RESULT")
+        (GROUP / "cpu.max").write_text("30000 100000")
+        until(lambda: not alive(worker))
+        time.sleep(1)
+        assert daemon.log().count("RESULT") == results
+        return "REASON=throttled" in daemon.log()
+
+    until(throttle_a_worker, 120)
     until(lambda: "room in the cgroup's quota" in (daemon.state / "daemon.json").read_text())
     assert daemon.latest("CoreBenchUsableCpus") == 1
-    assert daemon.log().count("RESULT") == results
