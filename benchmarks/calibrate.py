@@ -1,4 +1,4 @@
-"""Prints this CPU's row for the table in docs/method.md. Needs HTCondor's benchmarks, but no daemon or root."""
+"""Prints this CPU's row for docs/method.md. Needs HTCondor's benchmarks, but no daemon or root."""
 
 import json
 import subprocess

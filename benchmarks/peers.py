@@ -75,7 +75,8 @@ def across_stacks(repeats):
         "Debian 13": [*enter, "/usr/bin/python3"],
         "3.13, newest wheels": [CHECKOUT / "build/newest/bin/python"],
     }
-    launch = f"import sys; sys.path[:0] = ['{CHECKOUT}/plugin', '/opt']; from corebench.cli.main import main; main()"
+    launch = f"import sys; sys.path[:0] = ['{CHECKOUT}/plugin', '/opt']\n"
+    launch += "from corebench.cli.main import main; main()"
     turns = [
         [timed([*python, "-Bc", launch, "run", "--quick", "--json"]).value for python in stacks.values()]
         for _ in range(repeats)

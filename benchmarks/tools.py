@@ -64,7 +64,7 @@ def timed(command, cpu=None, keep=True):
 
 
 class Job:
-    """A busy loop in its own scheduling group, as HTCondor's jobs are, that knows how long it was kept waiting."""
+    """A busy loop in its own scheduling group, as HTCondor's jobs are, that times its own waiting."""
 
     def __init__(self):
         options = {

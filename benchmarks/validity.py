@@ -27,7 +27,9 @@ PYTHON = (
 )
 STENCIL = """import numpy as np
 u = np.ones((1200, 1200))
-for _ in range(60): u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4; np.fft.rfft(u[:300])"""
+for _ in range(60):
+    u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
+    np.fft.rfft(u[:300])"""
 
 
 def programs(directory):

@@ -1,6 +1,7 @@
 """A per-core CPU benchmark for HTCondor workers."""
 
 __version__ = "0.1.0"
+PROGRAM = "condor_corebench"
 
 
 class BadInput(Exception):

@@ -14,7 +14,8 @@ BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
 
 def scored(score):
     """Config for a startd of known speed."""
-    return f"CoreBenchScore = {score}\nCoreBenchPeakScore = {score}\nSTARTD_ATTRS = CoreBenchScore CoreBenchPeakScore\n"
+    names = ["CoreBenchScore", "CoreBenchPeakScore"]
+    return "".join(f"{name} = {score}\n" for name in names) + f"STARTD_ATTRS = {' '.join(names)}\n"
 
 
 def advertise(scores, **others):
@@ -81,7 +82,8 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
 
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
     # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
-    fresh = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
+    fresh = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\n"
+    fresh += "STARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
     pool.start(
         f"{stock()}{fresh}NUM_CPUS = 5\nUPDATE_INTERVAL = 3\n{sh(COMMAND, 'config', '--schedd')}"
     ).scored()

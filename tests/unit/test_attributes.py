@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from corebench.condor import adtext, attributes, stock
 from corebench.condor.attributes import INT32_MAX, Status
+from corebench.condor.changes import has_moved
 from corebench.condor.knobs import Stock
 from corebench.condor.startd import Slots
-from corebench.daemon.publisher import has_moved
 from corebench.history.estimate import estimate
 from corebench.measure.method import REFERENCE_KFLOPS
 from tests import fakes
@@ -88,7 +88,8 @@ def test_the_published_ad():
         'CoreBenchMethod = "cb1"\n'
         "CoreBenchHealthy = true\n"
         'CoreBenchHealthReason = ""\n'
-        "CoreBenchCpuEfficiency = ifThenElse((Cpus > 0 && (CpusUsage > 0 || time() - JobStart > 60)) =?= true, "
+        "CoreBenchCpuEfficiency = "
+        "ifThenElse((Cpus > 0 && (CpusUsage > 0 || time() - JobStart > 60)) =?= true, "
         "1.0 * CpusUsage / (Cpus), undefined)\n"
         "- corebench\n"
     )

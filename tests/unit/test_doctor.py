@@ -62,8 +62,9 @@ def test_only_recent_refused_claims_under_the_current_configuration_count():
     def line(host, command="REQUEST_CLAIM", age_s=60):
         when = time.strftime("%m/%d/%y %H:%M:%S", time.localtime(time.time() - age_s))
         return (
-            f"{when} PERMISSION DENIED to condor@pool from host {host} for command 442 ({command}), access level "
-            f"DAEMON: reason: no matching ALLOW entry; identifiers used for this host: {host},AP.example, hostname size = 1\n"
+            f"{when} PERMISSION DENIED to condor@pool from host {host} for command 442 ({command}), "
+            "access level DAEMON: reason: no matching ALLOW entry; "
+            f"identifiers used for this host: {host},AP.example, hostname size = 1\n"
         )
 
     log = (

@@ -15,13 +15,15 @@ from rich.text import Text
 
 from corebench.cli.cores import Core
 from corebench.cli.words import columns, count, duration
+from corebench.condor import attributes
 from corebench.condor.adtext import plain
+from corebench.history.evidence import SLOW
 from corebench.machine.files import format_list
 from corebench.machine.node import Node
+from corebench.measure.method import REFERENCE_SCORE
 
 MAX_ROWS = 24  # more cores than a screen has lines are shown as a grid
 BAR_CELLS = 16
-SLOW = 0.9  # of the kind's median
 
 
 def console(stderr: bool = False) -> Console:
@@ -29,7 +31,7 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def table(*headers: str) -> Table:
+def _table(*headers: str) -> Table:
     """A header that starts with > is a column of numbers."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
@@ -37,7 +39,7 @@ def table(*headers: str) -> Table:
     return made
 
 
-def figure(value: float | None, digits: int = 1) -> str:
+def _figure(value: float | None, digits: int = 1) -> str:
     return "-" if value is None else f"{value:,.{digits}f}"
 
 
@@ -51,20 +53,23 @@ def show_node(node: Node, cores: Sequence[Core], values: Mapping[str, Any], offe
         out.print(_rows(cores, ages, "#" if out.options.ascii_only else "━"))
     else:
         _show_grids(out, cores)
-    if values["CoreBenchScore"] is not None:
-        how = "measured" if values["CoreBenchLoadMeasured"] else "estimated"
-        rows = [
-            ("CoreBenchScore", 1, f"per CPU with {count(offered, 'CPU')} busy ({how})"),
-            ("CoreBenchNodeScore", 1, "their total"),
-            ("CoreBenchPeakScore", 1, "one idle core; the reference CPU is 100"),
-            ("CoreBenchKFlops", 0, ""),
-            ("CoreBenchMips", 0, ""),
-        ]
-        summary = [(name, figure(values[name], digits), words) for name, digits, words in rows]
-        summary.append(
-            ("CoreBenchStatus", values["CoreBenchStatus"], f"spread {values['CoreBenchSpread']:.1%}")
-        )
-        out.print("\n" + columns(["", ">", ""], summary))
+    if values[attributes.SCORE] is not None:
+        out.print("\n" + _summary(values, offered))
+
+
+def _summary(values: Mapping[str, Any], offered: int) -> str:
+    how = "measured" if values[attributes.LOAD_MEASURED] else "estimated"
+    scores = {
+        attributes.SCORE: f"per CPU with {count(offered, 'CPU')} busy ({how})",
+        attributes.NODE_SCORE: "their total",
+        attributes.PEAK_SCORE: f"one idle core; the reference CPU is {REFERENCE_SCORE}",
+    }
+    rows = [
+        *((name, _figure(values[name]), words) for name, words in scores.items()),
+        *((name, _figure(values[name], 0), "") for name in attributes.STOCK.values()),
+        (attributes.STATUS, values[attributes.STATUS], f"spread {values[attributes.SPREAD]:.1%}"),
+    ]
+    return columns(["", ">", ""], rows)
 
 
 def _slowness(cores: Sequence[Core]) -> Callable[[Core], str]:
@@ -87,15 +92,15 @@ def _rows(cores: Sequence[Core], ages: bool, cell: str) -> Table:
     every: dict[str, list[str]] = {
         "CPU": [format_list(core.cpus) for core in cores],
         "Kind": [plain(core.kind) if hybrid else "" for core in cores],
-        ">Alone": [figure(core.alone) for core in cores],
+        ">Alone": [_figure(core.alone) for core in cores],
         "": [cell * round(cells * core.alone / best) if core.alone else "" for core in cores],
-        ">SMT": [figure(core.with_siblings) for core in cores],
-        ">Loaded": [figure(core.loaded) for core in cores],
+        ">SMT": [_figure(core.with_siblings) for core in cores],
+        ">Loaded": [_figure(core.loaded) for core in cores],
         ">Age": [duration(time.time() - core.time) if ages and core.time else "" for core in cores],
         "Note": [core.note or slowness(core) for core in cores],
     }
     shown = {header: column for header, column in every.items() if set(column) - {"", "-"}}
-    made = table(*shown)
+    made = _table(*shown)
     for core, row in zip(cores, zip(*shown.values())):
         made.add_row(*row, style="red" if slowness(core) else None)
     return made
@@ -115,7 +120,7 @@ def _show_grids(out: Console, cores: Sequence[Core]) -> None:
         cells = (
             Text.assemble(
                 (f"{core.cpus[0]:>3}:", "dim"),
-                (f"{figure(core.alone, 0):>3}", "red" if slowness(core) else ""),
+                (f"{_figure(core.alone, 0):>3}", "red" if slowness(core) else ""),
             )
             for core in mine
         )

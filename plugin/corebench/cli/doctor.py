@@ -5,11 +5,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import textwrap
 
 from corebench import Failure
 from corebench.cli import options
-from corebench.condor.adtext import plain
+from corebench.cli.words import wrapped
 from corebench.condor.config import read_config
 from corebench.doctor import condor, ours
 from corebench.doctor.facts import gather
@@ -31,22 +30,21 @@ def main(arguments: argparse.Namespace) -> int:
     findings = [verdict for verdict in verdicts if isinstance(verdict, Finding)]
     fine, unknown = ([each.text for each in verdicts if isinstance(each, kind)] for kind in (Fine, Unknown))
     if arguments.json:
-        print(
-            json.dumps(
-                {"findings": [vars(finding) for finding in findings], "fine": fine, "unknown": unknown}
-            )
-        )
-        return int(bool(findings))
-    for finding in findings:
-        print(f"{plain(finding.problem)} [{finding.id}]")
-        print(
-            _wrapped("  Evidence: ", finding.evidence), _wrapped("  Remedy:   ", finding.remedy), "", sep="\n"
-        )
-    for text in unknown:
-        print(_wrapped("Unchecked: ", text))
-    if fine:
-        print(plain(f"Fine: {'; '.join(fine)}."))
+        print(json.dumps({"findings": list(map(vars, findings)), "fine": fine, "unknown": unknown}))
+    else:
+        _show(findings, fine, unknown)
     return int(bool(findings))
+
+
+def _show(findings: list[Finding], fine: list[str], unknown: list[str]) -> None:
+    for finding in findings:
+        print(wrapped(f"{finding.problem} [{finding.id}]"))
+        print(wrapped(finding.evidence, "  Evidence: "))
+        print(wrapped(finding.remedy, "  Remedy:   "), end="\n\n")
+    for text in unknown:
+        print(wrapped(text, "Unchecked: "))
+    if fine:
+        print(wrapped(f"{'; '.join(fine)}.", "Fine: "))
 
 
 def _examine(submit_host: str | None) -> Verdicts:
@@ -59,15 +57,3 @@ def _examine(submit_host: str | None) -> Verdicts:
     facts = gather(HOST, config, submit_host)
     for check in CHECKS:
         yield from check(facts)
-
-
-def _wrapped(label: str, text: str) -> str:
-    indent = " " * len(label)
-    return textwrap.fill(
-        plain(text),
-        80,
-        initial_indent=label,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )

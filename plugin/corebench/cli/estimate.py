@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from corebench import BadInput, Failure
 from corebench.cli import options
-from corebench.cli.words import clock, columns
+from corebench.cli.words import clock, columns, wrapped
 from corebench.pool import jobs, runtime
 
 
@@ -34,10 +34,14 @@ def main(arguments: argparse.Namespace) -> int:
     found = runtime.estimate(trial, options.machines(arguments))
     if arguments.json:
         print(json.dumps({"id": job, **vars(trial), **vars(found)}))
-        return 0
-    print(
-        f"Job {job} ran for {clock(trial.wall_s)}, {clock(trial.on_cpu_s)} of it on CPU, at a score of {trial.score:.1f}."
-    )
+    else:
+        _show(job, trial, found)
+    return 0
+
+
+def _show(job: str, trial: runtime.Trial, found: runtime.Estimate) -> None:
+    times = f"{clock(trial.wall_s)}, {clock(trial.on_cpu_s)} of it on CPU"
+    print(f"Job {job} ran for {times}, at a score of {trial.score:.1f}.")
     if not trial.succeeded:
         print("It ended in an error, so a full run may take longer.")
     rows = [
@@ -45,12 +49,9 @@ def main(arguments: argparse.Namespace) -> int:
         for name, score in found.scores.items()
     ]
     print("", columns(["Machine", ">Score", ">Run time"], rows), "", sep="\n")
+    span = f"from that machine's best ({trial.peak_score:.1f}) to the pool's worst ({found.slowest_kind:.1f})"
     print(f"+MaxRuntime = {found.max_runtime_s}")
-    print(
-        f"That is {clock(found.max_runtime_s)}: from that machine's best ({trial.peak_score:.1f}) to the pool's worst "
-        f"({found.slowest_kind:.1f}), plus {runtime.MARGIN - 1:.0%}."
-    )
-    return 0
+    print(wrapped(f"That is {clock(found.max_runtime_s)}: {span}, plus {runtime.MARGIN - 1:.0%}."))
 
 
 def _rows(arguments: argparse.Namespace, cluster: int, process: int) -> Iterator[jobs.Row]:

@@ -44,9 +44,8 @@ def main(arguments: argparse.Namespace) -> int:
         usages = map(usage_of, _rows(arguments))
         while batch := list(islice(usages, 500)):
             if arguments.json and not arguments.summary:
-                listing.write(
-                    (", " if owners else "") + json.dumps([usage._asdict() for usage in batch])[1:-1]
-                )
+                items = json.dumps([usage._asdict() for usage in batch])[1:-1]
+                listing.write(f", {items}" if owners else items)
             elif not arguments.summary:
                 listing.write("".join(map(_line, batch)))
             for usage in batch:

@@ -8,9 +8,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from corebench import BadInput, Failure, __version__
+from corebench import PROGRAM, BadInput, Failure, __version__
 
-PROGRAM = "condor_corebench"
 COMMANDS = {
     "run": "measure this machine now and show the results",
     "topology": "count threads, cores, packages and core kinds",

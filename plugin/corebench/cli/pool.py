@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from corebench.cli import options
-from corebench.cli.words import columns, count
+from corebench.cli.words import columns, count, wrapped
 from corebench.condor.adtext import plain
 from corebench.pool import plot
 from corebench.pool.report import Report, report
@@ -76,14 +76,9 @@ def _show(found: Report) -> None:
     for kind, group in groupby(found.attention, lambda concern: concern.kind):
         concerns = list(group)
         print(f"\n{kind[0].upper()}{kind[1:]}: {count(len(concerns), 'machine')}")
-        print(
-            columns(
-                ["", "", ""],
-                [
-                    ["", plain(each.machine, 60), plain(each.detail, 200)]
-                    for each in concerns[:SHOWN_PER_KIND]
-                ],
-            )
-        )
+        shown = concerns[:SHOWN_PER_KIND]
+        width = max(len(plain(each.machine, 60)) for each in shown)
+        for each in shown:
+            print(wrapped(plain(each.detail, 200), f"  {plain(each.machine, 60):<{width}}  "))
         if len(concerns) > SHOWN_PER_KIND:
             print(f"  and {len(concerns) - SHOWN_PER_KIND:,} more (--json lists all)")

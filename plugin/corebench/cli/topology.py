@@ -5,17 +5,15 @@ from __future__ import annotations
 
 import argparse
 import json
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from corebench.cli import options
-from corebench.cli.words import count
-from corebench.condor.adtext import plain
+from corebench.cli.words import count, wrapped
 from corebench.machine import cpuinfo
 from corebench.machine.files import CPU_DIR, HOST, format_list, read
-from corebench.machine.node import Node, read_node
+from corebench.machine.node import Node, describe_usable, read_node
 
 Row = tuple[str, str]
 
@@ -41,7 +39,7 @@ def main(arguments: argparse.Namespace) -> int:
         print(json.dumps({**_as_json(node), **({"explanation": dict(explanation)} if explanation else {})}))
         return 0
     for label, text in [*_summary(node), *([("", ""), *explanation] if explanation else [])]:
-        print(textwrap.fill(plain(text), 80, initial_indent=f"{label:<10}", subsequent_indent=" " * 10))
+        print(wrapped(text, f"{label:<10}"))
     return 0
 
 
@@ -71,27 +69,20 @@ def _summary(node: Node) -> Iterator[Row]:
         yield "Kind", ", ".join(filter(None, [*names, size]))
     if topology.offline:
         yield "Offline", f"CPU {format_list(topology.offline)}"
-    quota = f", under a quota of {node.limits.quota_cpus:g}" if node.limits.quotas else ""
-    yield "Usable", f"{node.usable_count} (CPU {format_list(node.usable) or 'none'}{quota})"
+    yield "Usable", f"{node.usable_count} (CPU {describe_usable(node)})"
 
 
 def _explanation(node: Node) -> Iterator[Row]:
     topology, limits = node.topology, node.limits
     listed = read(node.root / CPU_DIR / "online")
-    source = (
-        f"/{CPU_DIR}/online lists {listed}" if listed else "there is no list, so the cpuN directories count"
-    )
+    source = f"/{CPU_DIR}/online lists {listed}" if listed else "without a list, the cpuN directories count"
     yield "online", f"{source}: {count(len(topology.cpus), 'thread')}."
-    shapes = Counter(map(len, topology.cores))
     examples = {len(core): core for core in reversed(topology.cores)}
-    sets = (
+    sets = ", ".join(
         f"{count(n, 'set')} of {size} (the first is {format_list(examples[size])})"
-        for size, n in shapes.items()
+        for size, n in Counter(map(len, topology.cores)).items()
     )
-    yield (
-        "siblings",
-        f"cpuN/topology/thread_siblings gives {', '.join(sets)}: {count(len(topology.cores), 'core')}.",
-    )
+    yield "siblings", f"cpuN/topology/thread_siblings gives {sets}: {count(len(topology.cores), 'core')}."
     ids = f"has {count(len(topology.packages), 'value')}" if topology.packages else "is missing or -1"
     yield "packages", f"cpuN/topology/physical_package_id {ids}."
     yield "kinds", f"{count(len(topology.kinds), 'kind')}, from {topology.kind_source}."
@@ -99,14 +90,15 @@ def _explanation(node: Node) -> Iterator[Row]:
         yield label, f"allows CPU {format_list(mask)}." if mask else "none found."
     quotas = [f"/{quota.directory.relative_to(node.root)} allows {quota.cpus:g}" for quota in limits.quotas]
     yield "quota", f"{'; '.join(quotas) or 'none found in our cgroup or its ancestors'}."
+    yield "cpuinfo", _stock_verdict(node)
+
+
+def _stock_verdict(node: Node) -> str:
     stock = cpuinfo.stock_count(cpuinfo.read_records(node.root))
     if stock is None:
-        yield "cpuinfo", "/proc/cpuinfo has no processor records to count."
-    elif (stock.threads, stock.cores) == (len(topology.cpus), len(topology.cores)):
-        yield "cpuinfo", "counting from /proc/cpuinfo, as HTCondor does, gives the same."
-    else:
-        figures = f"{count(stock.threads, 'thread')} and {count(stock.cores, 'core')}"
-        yield (
-            "cpuinfo",
-            f"DIFFERS: counting from /proc/cpuinfo, as HTCondor does, gives {figures} ({stock.rule}).",
-        )
+        return "/proc/cpuinfo has no processor records to count."
+    counting = "counting from /proc/cpuinfo, as HTCondor does, gives"
+    if (stock.threads, stock.cores) == (len(node.topology.cpus), len(node.topology.cores)):
+        return f"{counting} the same."
+    figures = f"{count(stock.threads, 'thread')} and {count(stock.cores, 'core')}"
+    return f"DIFFERS: {counting} {figures} ({stock.rule})."

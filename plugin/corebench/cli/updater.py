@@ -4,19 +4,9 @@
 from __future__ import annotations
 
 import argparse
-import time
-from functools import partial
 
-from corebench import Failure
-from corebench.condor import bindings
-from corebench.daemon import service
-from corebench.daemon.alarms import Alarms
-from corebench.daemon.journal import Event, Journal
-from corebench.pool import threshold
-
-DEADLINE_S = 300.0
-MIN_REST_S, MAX_REST_S = 5.0, 300.0
-REST_FACTOR = 50  # a pass over a large queue or pool earns a longer rest, so it takes 2 % of the time
+from corebench.daemon.service import serve
+from corebench.pool.updater import run_updater
 
 
 def add_arguments(_: argparse.ArgumentParser) -> None:
@@ -24,24 +14,4 @@ def add_arguments(_: argparse.ArgumentParser) -> None:
 
 
 def main(_: argparse.Namespace) -> int:
-    return service.serve(_loop)
-
-
-def _loop(alarms: Alarms, journal: Journal) -> None:
-    names = threshold.FIRST_NAMES
-    while True:
-        start = time.monotonic()
-        try:
-            done = bindings.call("update benchmark jobs", partial(threshold.update, names=names), DEADLINE_S)
-            names = done.names
-            for (value, reason), jobs in done.edits.items():
-                what = "not found" if value is None else f"set to {value}"
-                journal.log(
-                    Event.THRESHOLD,
-                    f"MinDecile {what} for {jobs} job(s): {reason}",
-                    score=value,
-                    reason=reason,
-                )
-        except Failure as failure:
-            journal.log_once(Event.CONDOR_TROUBLE, str(failure))
-        alarms.sleep(min(max(REST_FACTOR * (time.monotonic() - start), MIN_REST_S), MAX_REST_S))
+    return serve(run_updater)

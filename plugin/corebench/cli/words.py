@@ -1,8 +1,13 @@
-"""Numbers as people read them."""
+"""Numbers, paragraphs and tables as people read them, without the time it takes to load rich."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
+
+from corebench.condor.adtext import plain
+
+WIDTH = 80
 
 
 def count(number: int, noun: str) -> str:
@@ -21,8 +26,14 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
+def wrapped(text: str, label: str = "") -> str:
+    """A paragraph that hangs from its label. Paths and commands stay whole, to be copied."""
+    lines = textwrap.wrap(plain(text), WIDTH - len(label), break_on_hyphens=False, break_long_words=False)
+    return (label + ("\n" + " " * len(label)).join(lines)).rstrip()
+
+
 def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A plain table, without the time it takes to load rich. > marks a column of numbers; headers may be empty."""
+    """A header that starts with > marks a column of numbers. Headers may be empty."""
     titles = [header.lstrip(">") for header in headers]
     lines = [titles, *rows] if any(titles) else rows
     widths = [max(map(len, column)) for column in zip(*lines)]

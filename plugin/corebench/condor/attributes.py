@@ -19,13 +19,14 @@ MIN_SCORE = 1 / 1024
 MAX_KINDS, MAX_NAME_BYTES, MAX_REASON_BYTES = 8, 64, 500  # keep an ad within one atomic write
 
 PREFIX = "CoreBench"
-SCORE, STATUS, METHOD_ID = "CoreBenchScore", "CoreBenchStatus", "CoreBenchMethod"
-LAST_RUN, SPREAD, REPLACED = "CoreBenchLastRun", "CoreBenchSpread", "CoreBenchReplaced"
-HEALTHY, HEALTH_REASON = "CoreBenchHealthy", "CoreBenchHealthReason"
-PEAK_SCORE, LOAD_MEASURED, KINDS = "CoreBenchPeakScore", "CoreBenchLoadMeasured", "CoreBenchKinds"
-THREADS, CORES, EFFICIENCY = "CoreBenchThreads", "CoreBenchCores", "CoreBenchCpuEfficiency"
+SCORE, NODE_SCORE, PEAK_SCORE = "CoreBenchScore", "CoreBenchNodeScore", "CoreBenchPeakScore"
+LOAD_MEASURED, KFLOPS, MIPS = "CoreBenchLoadMeasured", "CoreBenchKFlops", "CoreBenchMips"
+THREADS, CORES, PACKAGES = "CoreBenchThreads", "CoreBenchCores", "CoreBenchPackages"
+USABLE_CPUS, KINDS, EFFICIENCY = "CoreBenchUsableCpus", "CoreBenchKinds", "CoreBenchCpuEfficiency"
+STATUS, LAST_RUN, SPREAD = "CoreBenchStatus", "CoreBenchLastRun", "CoreBenchSpread"
+METHOD_ID, HEALTHY, HEALTH_REASON = "CoreBenchMethod", "CoreBenchHealthy", "CoreBenchHealthReason"
+STOCK, REPLACED = {"KFlops": KFLOPS, "Mips": MIPS}, "CoreBenchReplaced"
 HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
-STOCK = {"KFlops": "CoreBenchKFlops", "Mips": "CoreBenchMips"}
 
 
 class Status(str, enum.Enum):
@@ -76,15 +77,15 @@ def build(node: Node, scores: Scores | None, status: Status, ailment: str = "") 
     topology, peak = node.topology, scores.peak if scores else None
     values: dict[str, Value] = {
         **ranged(SCORE, scores.per_cpu if scores else None),
-        **ranged("CoreBenchNodeScore", scores.total if scores else None),
+        **ranged(NODE_SCORE, scores.total if scores else None),
         **ranged(PEAK_SCORE, peak.score if peak else None),
         LOAD_MEASURED: scores.load_measured if scores else None,
-        **ranged(STOCK["KFlops"], REFERENCE_KFLOPS * peak.floating if peak else None, whole=True),
-        **ranged(STOCK["Mips"], REFERENCE_MIPS * peak.integer if peak else None, whole=True),
+        **ranged(KFLOPS, REFERENCE_KFLOPS * peak.floating if peak else None, whole=True),
+        **ranged(MIPS, REFERENCE_MIPS * peak.integer if peak else None, whole=True),
         THREADS: len(topology.cpus),
         CORES: len(topology.cores),
-        "CoreBenchPackages": len(topology.packages) if topology.packages else None,
-        "CoreBenchUsableCpus": node.usable_count,
+        PACKAGES: len(topology.packages) if topology.packages else None,
+        USABLE_CPUS: node.usable_count,
         KINDS: [describe(kind) for kind in topology.kinds[:MAX_KINDS]],
         STATUS: status.value,
         LAST_RUN: scores.last_run if scores else None,

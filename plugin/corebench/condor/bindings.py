@@ -39,9 +39,8 @@ def call(what: str, function: Callable[[Any], T], deadline_s: float) -> T:
                 result: T
                 result, cause = child.pipe.recv()
         except EOFError:
-            cause = (said.read(2000) or b"").decode(
-                errors="replace"
-            ) or f"HTCondor's library {child.ending()}"
+            last_words = (said.read(2000) or b"").decode(errors="replace")
+            cause = last_words or f"HTCondor's library {child.ending()}"
         except OSError as error:
             cause = str(error)
     if cause:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from corebench import PROGRAM
 from corebench.condor import knobs
 
 JOB = "COREBENCH"
@@ -39,9 +40,7 @@ def read_jobs(setting: Callable[[str], str]) -> tuple[CronJob, ...]:
 
 
 def ours(jobs: Sequence[CronJob]) -> CronJob | None:
-    return next(
-        (job for job in jobs if job.name == JOB or job.executable.endswith("/condor_corebench")), None
-    )
+    return next((job for job in jobs if job.name == JOB or job.executable.endswith(f"/{PROGRAM}")), None)
 
 
 def load(text: str, default: float) -> float:

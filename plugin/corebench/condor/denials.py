@@ -42,11 +42,8 @@ def recent_denials(log: str, now: float) -> list[Denial]:
     """One per host, from the last day, and since the startd last read its configuration."""
     denials: dict[str, Denial] = {}
     for line in FRESH_START.split(log)[-1].splitlines():
-        if (
-            "PERMISSION DENIED" in line
-            and (match := DENIAL.match(line))
-            and _age_s(match["when"], now) < RECENT_S
-        ):
+        match = DENIAL.match(line) if "PERMISSION DENIED" in line else None
+        if match and _age_s(match["when"], now) < RECENT_S:
             names = frozenset(filter(None, f"{match['host']},{match['names'] or ''}".lower().split(",")))
             # Repeats say only "cached result", so the first one's reason is kept.
             denials.setdefault(

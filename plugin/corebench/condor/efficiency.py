@@ -18,9 +18,11 @@ _REPORTED_S = (
     "(StatsLifetimeStarter?:(RemoteUserCpu>0 ? (ServerTime?:time())-JobCurrentStartDate : undefined))"
 )
 
-LAST_WALL_S = "(LastRemoteWallClockTime?:((NumJobStarts>1)=?=true ? CommittedTime : (RemoteWallClockTime?:CommittedTime)))"
+_ONLY_WALL_S = "(RemoteWallClockTime?:CommittedTime)"
+LAST_WALL_S = f"(LastRemoteWallClockTime?:((NumJobStarts>1)=?=true ? CommittedTime : {_ONLY_WALL_S}))"
+_PAST_WALL_S = f"NumJobStarts=?=0 ? undefined : {_ALL_RUNS} ? RemoteWallClockTime : {LAST_WALL_S}"
 USED_S = f"(!({_IN_A_SLOT})&&{_ALL_RUNS} ? {_ALL_CPU_S} : {RUN_CPU_S})"
-WALL_S = f"({_IN_A_SLOT} ? {_REPORTED_S} : NumJobStarts=?=0 ? undefined : {_ALL_RUNS} ? RemoteWallClockTime : {LAST_WALL_S})"
+WALL_S = f"({_IN_A_SLOT} ? {_REPORTED_S} : {_PAST_WALL_S})"
 
 
 def _ratio(known: str, used: str, provisioned: str) -> str:

@@ -43,9 +43,8 @@ def number(text: str) -> float:
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
         return float(text)  # releases of the ClassAd parser disagree about 010
     # The parser would silently stop at the comma of 1,5 and read 5K as 5.
-    if not re.fullmatch(r"[-+*/(). 0-9]{1,200}", text) or re.search(
-        r"[0-9.] +[0-9.]|(?<![0-9.])0[0-9]", text
-    ):
+    misread = re.search(r"[0-9.] +[0-9.]|(?<![0-9.])0[0-9]", text)
+    if misread or not re.fullmatch(r"[-+*/(). 0-9]{1,200}", text):
         raise ValueError(text)
     import classad2
 
@@ -61,10 +60,8 @@ def number(text: str) -> float:
 def _interval(text: str) -> int:
     amount = text.lower().rstrip("smhd")
     unit = text.lower()[len(amount) :]
-    if (
-        unit not in UNITS_S
-        or not MIN_INTERVAL_S <= (seconds := number(amount.strip()) * UNITS_S[unit]) <= MAX_INTERVAL_S
-    ):
+    seconds = number(amount.strip()) * UNITS_S.get(unit, 0)
+    if not MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S:
         raise ValueError(text)
     return round(seconds)
 

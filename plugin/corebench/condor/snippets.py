@@ -56,7 +56,7 @@ STARTD_CRON_{JOB}_RECONFIG = true
 
 
 def schedd_snippet(command: str) -> str:
-    slow_enough = f"TARGET.{SCORE} <= MY.{THRESHOLD}"
+    slow_enough = f"TARGET.{SCORE} <= MY.{THRESHOLD} && MY.{REASON} =!= error"
     return f"""\
 # htcondor-corebench on an access point.
 # Record the machine's speed in each job, for `condor_corebench estimate` and `jobs`.
@@ -68,7 +68,7 @@ JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) CoreBench
 JOB_TRANSFORM_CoreBench @=end
     REQUIREMENTS {BENCHMARK_JOB} && {REASON} =?= undefined
     SET {REASON} "not set yet; if this lasts, the schedd's {JOB} cron job is not running"
-    SET Requirements ($(MY.Requirements)) && {slow_enough} && MY.{REASON} =!= error && {has_valid_score("TARGET.")}
+    SET Requirements ($(MY.Requirements)) && {slow_enough} && {has_valid_score("TARGET.")}
 @end
 
 # This keeps {THRESHOLD} current in those jobs.

@@ -16,6 +16,7 @@ SCALARS = frozenset([bool, int, float, str])
 # For one value, strings aside. The parser recurses, and would overflow its stack.
 MAX_NESTING, MAX_CODE_CHARS = 1000, 100_000
 TOO_NESTED = f"more than {MAX_NESTING:,} brackets and signs, or {MAX_CODE_CHARS:,} characters outside strings"
+KEYWORDS = frozenset(["my", "target", "true", "false", "undefined", "error", "is", "isnt"])
 STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 
 
@@ -48,11 +49,9 @@ def as_scalar(value: Any) -> Scalar:
 
 
 def positive(value: object) -> float | None:
-    return (
-        value
-        if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 < value < math.inf
-        else None
-    )
+    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 < value < math.inf:
+        return value
+    return None
 
 
 def too_nested(text: str) -> bool:
@@ -91,9 +90,7 @@ def file_constraint(text: str | None) -> Any:
 
 def identifiers(text: str) -> set[str]:
     """Every name that an expression might refer to, in lower case."""
-    return set(re.findall(r"(?<![\w])[a-z_]\w*\b(?!\s*\()", re.sub(STRING, "", text).lower())) - {
-        *("my", "target", "true", "false", "undefined", "error", "is", "isnt")
-    }
+    return set(re.findall(r"(?<![\w])[a-z_]\w*\b(?!\s*\()", re.sub(STRING, "", text).lower())) - KEYWORDS
 
 
 def clauses(text: str) -> Iterator[str]:

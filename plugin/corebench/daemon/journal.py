@@ -13,9 +13,9 @@ import syslog
 import time
 from pathlib import Path
 
+from corebench import PROGRAM
 from corebench.condor.adtext import plain
 
-IDENTIFIER = "condor_corebench"
 SOCKET = Path("/run/systemd/journal/socket")
 FILE_NAME, FILE_BYTES = "CoreBenchLog", 1 << 20
 MAX_MESSAGE_BYTES = 4000
@@ -58,9 +58,8 @@ class Journal:
             f"COREBENCH_{name.upper()}": str(value) for name, value in fields.items() if value is not None
         }
         if not _to_journald(event, message, named):
-            self._to_file(
-                " ".join([event.name, message, *(f"{name}={value}" for name, value in named.items())])
-            )
+            pairs = (f"{name}={value}" for name, value in named.items())
+            self._to_file(" ".join([event.name, message, *pairs]))
 
     def log_once(self, event: Event, message: str, about: object = None, **fields: object) -> None:
         """For a condition that lasts: said again only after a day. It is known by `about`, or its text."""
@@ -93,7 +92,7 @@ def _to_journald(event: Event, message: str, fields: dict[str, str]) -> bool:
             message,
             MESSAGE_ID=event.message_id,
             PRIORITY=event.priority,
-            SYSLOG_IDENTIFIER=IDENTIFIER,
+            SYSLOG_IDENTIFIER=PROGRAM,
             **fields,
         )
     except (ImportError, OSError):

@@ -26,7 +26,7 @@ from corebench.history.evidence import Health
 from corebench.history.results import History
 from corebench.machine import activity
 from corebench.machine.files import format_list
-from corebench.machine.node import identity, read_node
+from corebench.machine.node import describe_usable, identity, read_node
 from corebench.machine.processes import started_s
 from corebench.measure.guard import job_sandboxes
 
@@ -67,19 +67,18 @@ class Daemon:
         self._keeper.claim()
         self._agenda = self._resumed()
         while True:
-            self._follow_changes()
-            self._publish()
-            self._publisher.talk_to_startd(self._config)
-            if self._keeper.may_measure and time.monotonic() >= self._agenda.due:
-                self._publish()
-                self._step()
-            self._publish()
+            self._post(self._publish())
             self._sleep()
+            self._follow_changes()
+            if time.monotonic() >= self._publisher.talk_due:
+                self._publisher.talk_to_startd(self._config)
+            elif self._keeper.may_measure and time.monotonic() >= self._agenda.due:
+                self._step()
 
     @property
     def _offered(self) -> int:
         """NUM_CPUS takes effect only when the startd starts, so the startd's own word comes first."""
-        slots = self._publisher.slots
+        slots = self._publisher.lookout.slots
         return (slots.cpus if slots else None) or self._config.num_cpus or max(1, self._node.usable_count)
 
     def _step(self) -> None:
@@ -116,39 +115,39 @@ class Daemon:
         if found != self._keeper.history.health:
             self._keeper.keep(replace(self._keeper.history, health=found))
 
-    def _publish(self) -> None:
-        history, agenda, node = self._keeper.history, self._agenda, self._node
-        facts = (history, node, self._offered, agenda.failing)
-        if self._built is None or self._built[0] != facts:
+    def _publish(self) -> attributes.Ad:
+        history, failing, node = self._keeper.history, self._agenda.failing, self._node
+        facts = (history, node, self._offered, failing)
+        if self._built is None or self._built[0] != facts:  # estimating takes milliseconds on a large node
             scores = estimate(history, node, self._offered)
-            status, ailment = (
-                attributes.status_of(scores, agenda.failing),
-                health.reason(history.health, node.topology),
-            )
+            status = attributes.status_of(scores, failing)
+            ailment = health.reason(history.health, node.topology)
             self._built = facts, attributes.build(node, scores, status, ailment)
         self._publisher.publish(self._built[1], self._imported(), self._config)
+        return self._built[1]
 
     def _imported(self) -> hepscore.Imported | None:
         store = self._keeper.store
         imported = hepscore.load(store.directory) if self._config.knobs.publish_hepscore else None
         return imported if imported and imported.fits(store.hardware, self._node.topology) else None
 
-    def _sleep(self) -> None:
-        assert self._built
-        agenda, now = self._agenda, time.monotonic()
-        self._keeper.post(
-            Notice(
-                os.getpid(),
-                self._since,
-                str(self._built[1].values[attributes.STATUS]),
-                agenda.waiting_for,
-                None if agenda.round else round(time.time() - now + agenda.due),
-                self._offered,
-                format_list(self._node.usable),
-                self._node.usable_count,
-                str(self._publisher.replacements.get(attributes.REPLACED, "")),
-            )
+    def _post(self, ad: attributes.Ad) -> None:
+        agenda = self._agenda
+        notice = Notice(
+            pid=os.getpid(),
+            since=self._since,
+            status=str(ad.values[attributes.STATUS]),
+            waiting_for=agenda.waiting_for,
+            next_round=None if agenda.round else round(time.time() - time.monotonic() + agenda.due),
+            offered=self._offered,
+            usable=format_list(self._node.usable),
+            usable_count=self._node.usable_count,
+            replaced=str(self._publisher.repair.values.get(attributes.REPLACED, "")),
         )
+        self._keeper.post(notice)
+
+    def _sleep(self) -> None:
+        agenda, now = self._agenda, time.monotonic()
         wakes = [now + MAX_SLEEP_S, self._publisher.due]
         if self._keeper.may_measure:
             wakes.append(agenda.due)
@@ -166,10 +165,9 @@ class Daemon:
         old, self._node = self._node, read_node(self._node.root, self._node)
         hardware = self._keeper.store.hardware if self._node is old else identity(self._node)
         if (self._node.usable, self._node.usable_count) != (old.usable, old.usable_count):
-            usable, limits = format_list(self._node.usable), self._node.limits
-            quota = f", under a quota of {limits.quota_cpus:g}" if limits.quotas else ""
-            message = f"Online now: CPU {format_list(self._node.topology.cpus)}; usable: {usable}{quota}"
-            self._journal.log(Event.CPUS_CHANGED, message, cpu=usable)
+            online = format_list(self._node.topology.cpus)
+            message = f"Online now: CPU {online}; usable: {describe_usable(self._node)}"
+            self._journal.log(Event.CPUS_CHANGED, message, cpu=format_list(self._node.usable))
         same_hardware = hardware == self._keeper.store.hardware
         if not same_hardware or self._config.knobs.state_dir != self._keeper.store.directory:
             self._keeper.release()

@@ -1,14 +1,36 @@
-"""Which attributes to publish from an imported HEPScore23 result."""
+"""The ad with an imported HEPScore23 result, which never overrides the site's own values."""
 
 from __future__ import annotations
 
-from corebench.condor.adtext import Value
+import os
+import time
+from collections.abc import Mapping
+
+from corebench.condor.adtext import Value, cron_ad
 from corebench.condor.attributes import APEL_SPECS, HEPSPEC, IMPORTED
 from corebench.condor.config import Config
 from corebench.condor.startd import Slots
+from corebench.daemon.lookout import Lookout
 from corebench.history.hepscore import Imported
 
+TAG = "corebench_hepscore"
 SITE_CRON_S = 30  # after the startd's start, for the site's own cron jobs to have their say
+
+
+class Official:
+    def __init__(self, out: int) -> None:
+        self.values: Mapping[str, Value] = {}
+        self._out = out
+
+    def publish(self, imported: Imported | None, lookout: Lookout, config: Config) -> None:
+        values = official_values(imported, lookout.slots, config, time.time()) if lookout.slots else None
+        if values is None or values == self.values or lookout.misses:
+            return
+        if lookout.is_fresh:
+            os.write(self._out, cron_ad(values or {IMPORTED: None}, TAG))
+            self.values = values
+        else:
+            lookout.look_in(0)  # the site may have published since we looked
 
 
 def official_values(

@@ -156,13 +156,8 @@ def core_runs(history: History, view: View, round_: Round) -> list[Run]:
             runs.append(Run(Mode.CORE, core))
         for run in runs:
             if run not in round_.finished and view.has_room(len(run.cpus)):
-                rank = (
-                    (kind, run.mode) in measured,
-                    round_.tried.count(run),
-                    done[kind, run.mode],
-                    len(run.cpus),
-                    age,
-                )
+                known = (kind, run.mode) in measured
+                rank = known, round_.tried.count(run), done[kind, run.mode], len(run.cpus), age
                 ranked.append((rank, run))
     return [run for _, run in sorted(ranked, key=lambda pair: pair[0])]
 

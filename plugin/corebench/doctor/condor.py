@@ -47,17 +47,14 @@ def _stock_figures(facts: Facts, slot: Values) -> Verdicts:
 
 def _cpu_count(facts: Facts, slot: Values) -> Verdicts:
     node, offered = facts.local.node, int(positive(slot.get("TotalCpus")) or 0)
-    unit, ours = (
-        ("threads", len(node.topology.cpus))
-        if facts.config.count_threads
-        else ("cores", len(node.topology.cores))
-    )
+    threads = facts.config.count_threads
+    unit, ours = ("threads", len(node.topology.cpus)) if threads else ("cores", len(node.topology.cores))
     # Our own shell's limits say nothing of the startd's.
     usable = min(ours, node.usable_count) if facts.local.daemon else ours
     count = facts.stock_count
-    from_cpuinfo = count and (count.threads if facts.config.count_threads else count.cores)
+    from_cpuinfo = count and (count.threads if threads else count.cores)
     # DetectedCpus counts threads whatever COUNT_HYPERTHREAD_CPUS says.
-    detected = slot.get("DetectedCpus") if facts.config.count_threads else from_cpuinfo
+    detected = slot.get("DetectedCpus") if threads else from_cpuinfo
     if offered != detected or offered == usable:  # any other figure is the admin's choice
         yield Fine(f"the startd offers {offered} of {ours} {unit}")
         return
@@ -68,9 +65,8 @@ def _cpu_count(facts: Facts, slot: Values) -> Verdicts:
     else:
         why = f"sysfs shows {ours} {unit}; OMP_NUM_THREADS in its environment, or hot-plug, would do that"
     remedy = f"Set `NUM_CPUS = {usable}`, and restart the startd."
-    yield Finding(
-        "cpu-count", "The startd offers the wrong number of CPUs", f"it offers {offered}, but {why}", remedy
-    )
+    evidence = f"it offers {offered}, but {why}"
+    yield Finding("cpu-count", "The startd offers the wrong number of CPUs", evidence, remedy)
 
 
 def _start(seen: Inspection) -> Verdicts:
@@ -96,12 +92,8 @@ def _collector(facts: Facts, slot: Values) -> Verdicts:
     copy, score = facts.collector, positive(slot.get(SCORE))
     changed = max(positive(slot.get(LAST_RUN)) or 0, facts.startd_configured)
     if isinstance(copy, Failure):
-        yield Finding(
-            "no-collector",
-            "The collector does not answer",
-            str(copy),
-            "Check COLLECTOR_HOST, and the way there.",
-        )
+        remedy = "Check COLLECTOR_HOST, and the way there."
+        yield Finding("no-collector", "The collector does not answer", str(copy), remedy)
         return
     theirs = positive(copy.get(SCORE)) if copy else None
     if copy and (not score or (theirs and abs(theirs / score - 1) < DIFFERENT)):
@@ -109,14 +101,11 @@ def _collector(facts: Facts, slot: Values) -> Verdicts:
     elif facts.now - changed < UPDATE_GRACE_S:
         yield Unknown("the collector's copy: the startd changed only seconds ago")
     else:
-        evidence = (
-            f"its {SCORE} is {_shown(theirs)}, and the startd's {score}"
-            if copy
-            else f"it has no {slot.get('Name')}"
-        )
+        differs = f"its {SCORE} is {_shown(theirs)}, and the startd's {score}"
+        evidence = differs if copy else f"it has no {slot.get('Name')}"
         remedy = (
-            "Look for failed updates in the StartLog and CollectorLog (ALLOW_ADVERTISE_STARTD, tokens), and for "
-            "condor_update_machine_ad in our log. condor_reconfig makes the startd send an update."
+            "Look for failed updates in the StartLog and CollectorLog (ALLOW_ADVERTISE_STARTD, tokens), "
+            "and for condor_update_machine_ad in our log. condor_reconfig makes the startd send an update."
         )
         yield Finding("collector-behind", "The collector lacks what the startd has", evidence, remedy)
 
@@ -136,8 +125,9 @@ def refusals(facts: Facts) -> Verdicts:
             "refused",
             f"The startd refuses claims from {denial.host}",
             f"the StartLog denies {denial.level} access to {denial.user}: {denial.reason}",
-            f"If that is a submit host of yours, add {denial.user}/{denial.host} to ALLOW_{denial.level} and keep it out "
-            f"of DENY_{denial.level}, then run condor_reconfig. No clause of the jobs' requirements is to blame.",
+            f"If that is a submit host of yours, add {denial.user}/{denial.host} to ALLOW_{denial.level} "
+            f"and keep it out of DENY_{denial.level}, then run condor_reconfig. "
+            "No clause of the jobs' requirements is to blame.",
         )
     if host and not denials:
         test = f"condor_ping -type STARTD -name {facts.hardware.partition('|')[0]} DAEMON"
@@ -147,10 +137,6 @@ def refusals(facts: Facts) -> Verdicts:
 
 
 def _shown(value: Scalar) -> str:
-    return (
-        f'"{plain(value)}"'
-        if isinstance(value, str)
-        else str(value)
-        if isinstance(value, float)
-        else literal(value)
-    )
+    if isinstance(value, float):  # perhaps not finite
+        return str(value)
+    return literal(plain(value) if isinstance(value, str) else value)

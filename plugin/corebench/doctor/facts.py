@@ -42,22 +42,21 @@ def gather(root: Path, config: Config, submit_host: str | None) -> Facts:
     startd = _or_failure(lambda: inspection.inspect_startd(config))
     name = None if isinstance(startd, Failure) else str(startd.slot.get("Name"))
     executable = config.cron_job.executable if config.cron_job else ""
+    state = processes.state(local.daemon.pid) if local.daemon else processes.state_of([executable, "daemon"])
     return Facts(
-        time.time(),
-        config,
-        local,
-        identity(local.node),
-        cpuinfo.stock_count(cpuinfo.read_records(root)),
-        processes.launch_problem(Path(executable)) if executable else "no executable is set",
-        processes.state(local.daemon.pid)
-        if local.daemon
-        else processes.state_of_command([executable, "daemon"]),
-        startd,
-        configured_at(config),
-        _or_failure(lambda: inspection.collectors_copy(name)) if name else None,
-        _or_failure(lambda: _denials(config)),
-        submit_host,
-        hepscore.load(config.knobs.state_dir),
+        now=time.time(),
+        config=config,
+        local=local,
+        hardware=identity(local.node),
+        stock_count=cpuinfo.stock_count(cpuinfo.read_records(root)),
+        unlaunchable=processes.launch_problem(Path(executable)) if executable else "no executable is set",
+        daemon_state=state,
+        startd=startd,
+        startd_configured=configured_at(config),
+        collector=_or_failure(lambda: inspection.collectors_copy(name)) if name else None,
+        denials=_or_failure(lambda: _denials(config)),
+        submit_host=submit_host,
+        imported=hepscore.load(config.knobs.state_dir),
     )
 
 

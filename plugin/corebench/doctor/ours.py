@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from corebench import Failure
-from corebench.condor.attributes import STATUS, Status
+from corebench import PROGRAM, Failure
+from corebench.condor.attributes import PEAK_SCORE, STATUS, Status
 from corebench.condor.cronjobs import CronJob
+from corebench.daemon.journal import FILE_NAME
 from corebench.doctor.facts import Facts
 from corebench.doctor.verdicts import Finding, Fine, Unknown, Verdicts
 
-LOG = "`journalctl -t condor_corebench` (or $(LOG)/CoreBenchLog)"
+LOG = f"`journalctl -t {PROGRAM}` (or $(LOG)/{FILE_NAME})"
 DRIFT = 0.10
 START_UP_S = 2
 
@@ -54,7 +55,8 @@ def _why_not_running(facts: Facts, job: CronJob) -> Finding:
         return Finding(
             "starved",
             "The cron load limit keeps the daemon from starting",
-            f"its load is {job.load:g}, other lasting jobs hold {held:g}, and STARTD_CRON_MAX_JOB_LOAD is {limit:g}",
+            f"its load is {job.load:g}, other lasting jobs hold {held:g}, "
+            f"and STARTD_CRON_MAX_JOB_LOAD is {limit:g}",
             f"Set STARTD_CRON_MAX_JOB_LOAD = {held + job.load + 0.1:g}, and run condor_reconfig.",
         )
     if facts.unlaunchable:
@@ -71,7 +73,8 @@ def _why_not_running(facts: Facts, job: CronJob) -> Finding:
 
 def knobs(facts: Facts) -> Verdicts:
     for problem in facts.config.problems:
-        remedy = f"Find it with `condor_config_val -verbose {problem.split()[0]}`, mend it, and run condor_reconfig."
+        name = problem.split()[0]
+        remedy = f"Find it with `condor_config_val -verbose {name}`, mend it, and run condor_reconfig."
         yield Finding("bad-knob", "A setting is ignored", problem, remedy)
     if not facts.config.problems:
         yield Fine("knobs are valid")
@@ -81,16 +84,7 @@ def results(facts: Facts) -> Verdicts:
     local = facts.local
     advertised = None if isinstance(facts.startd, Failure) else facts.startd.slot.get(STATUS)
     if advertised == Status.STALE:
-        why, remedy = {
-            None: ("the daemon is not running", "Get it running again; the scores shown are its last ones."),
-            "stopped": (
-                "the daemon is stopped by a signal",
-                "Send it SIGCONT, or kill it and it is restarted.",
-            ),
-        }.get(
-            facts.daemon_state,
-            ("the daemon is stuck, or the clock just jumped", f"See {LOG}; if it lasts, kill it."),
-        )
+        why, remedy = _why_stale(facts.daemon_state)
         yield Finding("stale", "The advertised results are stale", f"its heartbeats stopped: {why}", remedy)
     elif Status.FAILED in (advertised, local.status):
         waiting = local.daemon.waiting_for if local.daemon else "nothing"
@@ -111,6 +105,14 @@ def results(facts: Facts) -> Verdicts:
         yield Fine("cores are healthy")
 
 
+def _why_stale(daemon_state: str | None) -> tuple[str, str]:
+    if daemon_state is None:
+        return "the daemon is not running", "Get it running again; the scores shown are its last ones."
+    if daemon_state == "stopped":
+        return "the daemon is stopped by a signal", "Send it SIGCONT, or kill it and it is restarted."
+    return "the daemon is stuck, or the clock just jumped", f"See {LOG}; if it lasts, kill it."
+
+
 def hepscore(facts: Facts) -> Verdicts:
     imported, scores = facts.imported, facts.local.scores
     remedy = "Restore the node, or run HEPScore23 again and import it with `condor_corebench hepscore`."
@@ -118,19 +120,15 @@ def hepscore(facts: Facts) -> Verdicts:
     if imported is None:
         if facts.config.knobs.publish_hepscore:
             evidence = "COREBENCH_PUBLISH_HEPSCORE is true, but no result is imported"
-            yield Finding(
-                "no-hepscore",
-                "No HEPScore23 is published",
-                evidence,
-                "Run `condor_corebench hepscore REPORT`.",
-            )
+            remedy = "Run `condor_corebench hepscore REPORT`."
+            yield Finding("no-hepscore", "No HEPScore23 is published", evidence, remedy)
     elif not imported.fits(facts.hardware, facts.local.node.topology):
         evidence = f"it was for {imported.cpus} CPUs of {imported.hardware}, so it is not published"
         yield Finding("hepscore-drift", problem, evidence, remedy)
     elif not (imported.peak_score and scores and not scores.provisional):
         yield Unknown("drift since the HEPScore23 import: there is no score of ours from both then and now")
     elif abs(scores.peak.score / imported.peak_score - 1) > DRIFT:
-        evidence = f"CoreBenchPeakScore was {imported.peak_score:.1f} and is {scores.peak.score:.1f}"
+        evidence = f"{PEAK_SCORE} was {imported.peak_score:.1f} and is {scores.peak.score:.1f}"
         yield Finding("hepscore-drift", problem, evidence, remedy)
     else:
         yield Fine("no drift since the HEPScore23 import")

@@ -65,8 +65,7 @@ def write_notice(directory: Path, notice: Notice) -> None:
 def read_notice(directory: Path) -> Notice | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
         notice = Notice(**json.loads((directory / NOTICE).read_bytes()))
-        if min(notice.offered, notice.usable_count, notice.next_round or 0) >= 0 and isinstance(
-            notice.usable, str
-        ):
+        counts = notice.offered, notice.usable_count, notice.next_round or 0
+        if min(counts) >= 0 and isinstance(notice.usable, str):
             return notice
     return None

@@ -51,12 +51,9 @@ def parse_report(data: bytes) -> Report:
     except (ValueError, RecursionError) as error:
         raise BadInput(f"it is not JSON, or is cut off: {error}") from None
     if _at(document, "profiles.hepscore") is None:
-        own = _at(document, "score") is not None
-        cause = (
-            "is hep-score's own output, which does not say what it ran on"
-            if own
-            else "has no profiles.hepscore"
-        )
+        cause = "has no profiles.hepscore"
+        if _at(document, "score") is not None:
+            cause = "is hep-score's own output, which does not say what it ran on"
         raise BadInput(f"it {cause}; give hep-benchmark-suite's bmkrun_report.json")
     status, score = _at(document, "profiles.hepscore.status"), _at(document, "profiles.hepscore.score")
     if _word(status) != "success" or score in (-1, 0):
@@ -65,10 +62,8 @@ def parse_report(data: bytes) -> Report:
     if not _word(name).startswith("hepscore23"):
         raise Failure(f"the benchmark is {name!r:.40}, not HEPscore23")
     cpus = round(_number(document, "host.HW.CPU.CPU_num"))
-    if (
-        _at(document, "suite.flags.ncores") is not None
-        and (used := _number(document, "suite.flags.ncores")) != cpus
-    ):
+    used = cpus if _at(document, "suite.flags.ncores") is None else _number(document, "suite.flags.ncores")
+    if used != cpus:
         raise Failure(f"the run used {used:g} of {cpus} CPUs; only a whole machine's score counts")
     report = Report(
         _number(document, "profiles.hepscore.score"),
@@ -83,19 +78,14 @@ def parse_report(data: bytes) -> Report:
 
 def check(report: Report, topology: Topology) -> None:
     models = [kind.model for kind in topology.kinds if kind.model]  # ARM kernels give none
+    threads, cpus = max(map(len, topology.cores)), len(topology.cpus)
     if models and _word(report.model) not in map(_word, models):
-        raise Failure(
-            f"it is from other hardware: {report.model!r:.80}, where this machine has {models[0]!r}"
-        )
-    threads = max(map(len, topology.cores))
+        raise Failure(f"it is from other hardware: {report.model!r:.80}, and {models[0]!r} here")
     if report.threads_per_core != threads:
-        raise Failure(
-            f"it is from another SMT state: {report.threads_per_core} threads per core, and {threads} here"
-        )
-    if report.cpus != len(topology.cpus):
-        raise Failure(
-            f"it is from other hardware: {report.cpus} CPUs, where this machine has {len(topology.cpus)}"
-        )
+        theirs = f"{report.threads_per_core} threads per core"
+        raise Failure(f"it is from another SMT state: {theirs}, and {threads} here")
+    if report.cpus != cpus:
+        raise Failure(f"it is from other hardware: {report.cpus} CPUs, and {cpus} here")
 
 
 def save(directory: Path, imported: Imported) -> None:
@@ -129,9 +119,8 @@ def _at(document: Any, path: str) -> Any:
 def _number(document: Any, path: str) -> float:
     value = _at(document, path)
     with contextlib.suppress(ValueError, TypeError, OverflowError):
-        if not isinstance(value, bool) and (
-            number := positive(float(value))
-        ):  # the suite quotes some numbers
+        number = positive(float(value))  # the suite quotes some numbers
+        if number and not isinstance(value, bool):
             return number
     raise BadInput(f"{path} is {value!r:.40}, not a positive number")
 

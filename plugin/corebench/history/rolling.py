@@ -12,6 +12,7 @@ from corebench.measure.runs import Mode
 
 WINDOW = 5  # rounds in a median, so the third round of a change carries it
 CONFIRM = WINDOW // 2 + 1
+KEPT_ROUNDS = WINDOW + CONFIRM
 NODE_WINDOW = 3
 CHANGE = 0.07
 CLOCK_DROP = 0.35  # the most that filling a node may slow an idle core
@@ -38,11 +39,12 @@ def fullest(series: Sequence[Point]) -> list[Point]:
     return [point for point in series if point.band == highest][-WINDOW:]
 
 
-def departure(ratio: float, fuller_by: float, tolerance: float) -> int:
-    """-1 if a speed fell to this ratio by more than a fuller node explains, 1 if it rose so, else 0."""
-    if ratio < (1 - tolerance) * (1 - CLOCK_DROP * max(0.0, fuller_by)):
+def _departure(now: Point, then: Point) -> int:
+    """-1 if the speed fell by more than a fuller node explains, 1 if it rose so, else 0."""
+    ratio, fuller_by = now.speed.compute / then.speed.compute, now.occupancy - then.occupancy
+    if ratio < (1 - CHANGE) * (1 - CLOCK_DROP * max(0.0, fuller_by)):
         return -1
-    return int(ratio > (1 + tolerance) / (1 - CLOCK_DROP * max(0.0, -fuller_by)))
+    return int(ratio > (1 + CHANGE) / (1 - CLOCK_DROP * max(0.0, -fuller_by)))
 
 
 def _has_changed(series: Sequence[Point]) -> bool:
@@ -56,19 +58,11 @@ def _has_changed(series: Sequence[Point]) -> bool:
         return False
 
     def nearest(point: Point) -> list[Point]:
-        return sorted(older, key=lambda other: (abs(other.occupancy - point.occupancy), -other.round))[
-            :WINDOW
-        ]
+        alike = sorted(older, key=lambda other: (abs(other.occupancy - point.occupancy), -other.round))
+        return alike[:WINDOW]
 
     def against(point: Point, others: Sequence[Point]) -> int:
-        return round(
-            median(
-                departure(
-                    point.speed.compute / other.speed.compute, point.occupancy - other.occupancy, CHANGE
-                )
-                for other in others
-            )
-        )
+        return round(median(_departure(point, other) for other in others))
 
     step = sum(against(point, nearest(point)) for point in recent)
     drift = sum(against(point, emptiest(older)) for point in recent)
@@ -88,10 +82,7 @@ def _worth_keeping(history: History, topology: Topology) -> tuple[Result, ...]:
         elif result.stamp.origin is Origin.PROVISIONAL:
             seen, room = rounds.setdefault((Origin.PROVISIONAL, kind), set()), int(kind not in measured)
         else:
-            seen, room = (
-                rounds.setdefault((result.mode, kind, band(result.occupancy)), set()),
-                WINDOW + CONFIRM,
-            )
+            seen, room = rounds.setdefault((result.mode, kind, band(result.occupancy)), set()), KEPT_ROUNDS
             measured.add(kind)
         if len(seen) < room:
             seen.add(result.stamp.round)

@@ -24,11 +24,8 @@ def likely_cause(root: Path, cpus: Sequence[int], newly_throttled: bool) -> str:
     causes = ["thermal throttling"] if newly_throttled else []
     for cpu in cpus:
         policy = root / CPU_DIR / f"cpu{cpu}/cpufreq"
-        governor = read(policy / "scaling_governor")
-        if (
-            governor in ("powersave", "userspace")
-            and read(policy / "scaling_driver") not in SELF_SCALING_DRIVERS
-        ):
+        governor, driver = read(policy / "scaling_governor"), read(policy / "scaling_driver")
+        if governor in ("powersave", "userspace") and driver not in SELF_SCALING_DRIVERS:
             causes.append(f"the {governor} governor")
         allowed, rated = read_int(policy / "scaling_max_freq"), read_int(policy / "cpuinfo_max_freq")
         if allowed and rated and allowed < CAPPED * rated:

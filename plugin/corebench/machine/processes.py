@@ -32,7 +32,8 @@ def state(pid: int) -> str | None:
     return None
 
 
-def state_of_command(ending: list[str]) -> str | None:
+def state_of(ending: list[str]) -> str | None:
+    """The state of the process whose command line ends so."""
     import psutil
 
     for process in psutil.process_iter(["cmdline"]):

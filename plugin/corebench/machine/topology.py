@@ -69,9 +69,8 @@ def _read_cores(base: Path, online: frozenset[int]) -> tuple[Cpus, ...]:
     core_of = {cpu: frozenset([cpu]) for cpu in online}
     for cpu in online:
         directory = base / f"cpu{cpu}/topology"
-        siblings = read_set(directory, "thread_siblings_list", "thread_siblings") or read_set(
-            directory, "core_cpus_list", "core_cpus"
-        )
+        siblings = read_set(directory, "thread_siblings_list", "thread_siblings")
+        siblings = siblings or read_set(directory, "core_cpus_list", "core_cpus")
         # Sets disagree while a CPU comes or goes; merging keeps each CPU on exactly one core.
         core = core_of[cpu].union(*{core_of[sibling] for sibling in siblings & online})
         core_of.update(dict.fromkeys(core, core))

@@ -24,7 +24,7 @@ MIB = 1 << 20
 WORKER_BYTES = 32 * MIB  # a worker's own pages, without its buffer
 MIN_BUFFER_BYTES, MAX_BUFFER_BYTES = 8 * MIB, 256 * MIB  # freeing more would keep a job waiting
 PLAIN_BUFFER_BYTES = 64 * MIB  # where jobs hold most of the cache, or its size is unknown
-MEMORY_SHARE = 0.5  # of what is free
+MAX_OF_FREE_MEMORY = 0.5
 
 
 def measure(
@@ -33,8 +33,8 @@ def measure(
     orders = _orders(run, node, job_dirs)
     needed = sum(order.buffer_bytes + WORKER_BYTES for order in orders)
     free = free_memory_bytes(node.root)
-    if needed > MEMORY_SHARE * free:
-        detail = f"it needs {needed // MIB} MiB, over {MEMORY_SHARE:.0%} of the {free // MIB} MiB free"
+    if needed > MAX_OF_FREE_MEMORY * free:
+        detail = f"it needs {needed // MIB} MiB, over {MAX_OF_FREE_MEMORY:.0%} of the {free // MIB} MiB free"
         return Rejection(Reason.NO_MEMORY, detail)
     throttled = activity.times_throttled(node.root)
     try:

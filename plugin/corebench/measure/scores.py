@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 from corebench.measure.method import Speed
 
-MOVED = 0.01  # a smaller change in a score is noise, and no reason to hurry an update
-
 
 @dataclass(frozen=True)
 class KindScores:

@@ -117,9 +117,8 @@ def _slow(scored: Sequence[tuple[float, Machine]]) -> Iterator[Concern]:
         usual = median(score for score, _ in group)
         for score, name in sorted(group):
             if len(group) >= MIN_ALIKE and score < SLOW * usual:
-                yield Concern(
-                    name, "slow", f"{score:.1f}, {1 - score / usual:.0%} below {len(group) - 1} like it"
-                )
+                detail = f"{score:.1f}, {1 - score / usual:.0%} below {len(group) - 1} like it"
+                yield Concern(name, "slow", detail)
 
 
 def _concerns(machine: Machine) -> Iterator[Concern]:

@@ -45,11 +45,10 @@ class Estimate:
 def trial_of(job: str, row: Row) -> Trial:
     status, *numbers, reason = row
     wall_s, cpu_s, score, peak_score, failed = map(amount, numbers)
-    if STATES.get(status) != "done":
-        why = f" ({snippets.REASON}: {reason[:200]})" if reason and STATES.get(status) == "idle" else ""
-        raise Failure(
-            f"job {job} is {STATES.get(status, 'in no known state')}, and only a finished job tells its time{why}"
-        )
+    state = STATES.get(status, "in no known state")
+    if state != "done":
+        why = f" ({snippets.REASON}: {reason[:200]})" if reason and state == "idle" else ""
+        raise Failure(f"job {job} is {state}, and only a finished job tells its time{why}")
     if not wall_s or cpu_s is None:
         raise Failure(f"job {job} has no run time or CPU time on record")
     if not score:

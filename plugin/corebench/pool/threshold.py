@@ -22,8 +22,8 @@ BOOKKEEPING = ("ClusterId", "ProcId", THRESHOLD, REASON)
 FIRST_NAMES = frozenset(["requirements", "machine", attributes.SCORE.lower(), attributes.STATUS.lower()])
 
 FOUND = "the slowest tenth of the machines that can run this job"
-NO_SCORES = "no machine in the pool has a valid CoreBenchScore"
-NO_MATCH = "no machine with a valid CoreBenchScore meets this job's other requirements"
+NO_SCORES = f"no machine in the pool has a valid {attributes.SCORE}"
+NO_MATCH = f"no machine with a valid {attributes.SCORE} meets this job's other requirements"
 NO_COLLECTOR = "the collector does not answer"
 
 
