@@ -8,26 +8,36 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.tools import CHECKOUT, CPU, DB12, OURS, Job, contestants, table, timed, variation
+from benchmarks.tools import (
+    CHECKOUT,
+    CPU,
+    DB12,
+    OURS,
+    PEERS,
+    STOCK,
+    Job,
+    contestants,
+    table,
+    timed,
+    variation,
+)
 from tests.system.bare import Daemon
 
 QUICK_RUNS_PER_MINUTE = 50
-STOCK = ("condor_kflops", "condor_mips")
 
 
 def interleave(commands, minutes):
-    """HTCondor 25's pair takes every third turn, and the quick runs keep pace to reach their number."""
-    outcomes, end, turn = {name: [] for name in commands}, time.monotonic() + 60 * minutes, 0
-    share = 0
-    while share < 1 or turn < 4:
+    """Each takes every turn. Then the quick runs go on alone, to reach their number."""
+    outcomes, end = {name: [] for name in commands}, time.monotonic() + 60 * minutes
+    while time.monotonic() < end or len(outcomes["run"]) < 4:
         for name, command in commands.items():
-            if not name.endswith("25") or turn % 3 == 0:
-                outcomes[name].append(timed(command))
-        turn += 1
-        share = min(1, 1 - (end - time.monotonic()) / (60 * minutes))
-        while len(outcomes["run --quick"]) < share * QUICK_RUNS_PER_MINUTE * minutes:
-            outcomes["run --quick"].append(timed(commands["run --quick"]))
-    return outcomes
+            outcomes[name].append(timed(command))
+    missing = round(QUICK_RUNS_PER_MINUTE * minutes) - len(outcomes["run --quick"])
+    return outcomes, [timed(commands["run --quick"]) for _ in range(missing)]
+
+
+def is_valid(outcome):
+    return bool(outcome.value) and 0 < outcome.value < 2**31
 
 
 def beside_a_job(command, repeats):
@@ -87,69 +97,65 @@ def across_stacks(repeats):
     return ours, [*theirs, timed([sys.executable, "-c", DB12]).value]
 
 
-def main(minutes):
-    commands = contestants()
-    outcomes = interleave(commands, minutes)
-    wall = {name: median(each.wall_s for each in runs) for name, runs in outcomes.items()}
-    cpu = {name: median(each.cpu_s for each in runs) for name, runs in outcomes.items()}
-    valid = {
-        name: [each.value for each in runs if each.value and 0 < each.value < 2**31]
-        for name, runs in outcomes.items()
-    }
-    varies = {name: variation(values) for name, values in valid.items() if len(values) > 3}
-    rows = [
-        [
-            name,
-            f"{wall[name]:.2f} s",
-            f"{cpu[name]:.2f} s",
-            f"{varies[name]:.2%}" if name in varies else "-",
-            f"{len(runs) - len(valid[name])} of {len(runs)}",
-        ]
-        for name, runs in outcomes.items()
-    ]
+def show_turns(outcomes, further):
+    rows = []
+    for name, runs in outcomes.items():
+        every = runs + further if name == "run --quick" else runs
+        invalid = f"{sum(not is_valid(each) for each in every)} of {len(every):,}"
+        times = [f"{middle(runs, 'wall_s'):.2f} s", f"{middle(runs, 'cpu_s'):.2f} s"]
+        rows.append([name, *times, f"{varies(runs):.2%}" if varies(runs) else "-", invalid])
     table(["Benchmark", "Launch to figure", "CPU time", "Variation", "Invalid"], rows)
 
-    peers = (*STOCK, "DB12")
-    shared = {name: beside_a_job(commands[name], 1) for name in peers}
+
+def middle(runs, field):
+    return median(getattr(each, field) for each in runs)
+
+
+def varies(runs):
+    """None for a benchmark that is mostly invalid."""
+    values = [each.value for each in runs if is_valid(each)]
+    return variation(values) if 2 * len(values) > len(runs) else None
+
+
+def main(minutes):
+    commands = contestants()
+    outcomes, further = interleave(commands, minutes)
+    show_turns(outcomes, further)
+
+    shared = {name: beside_a_job(commands[name], 1) for name in PEERS}
+    mildest_s = min(lost_s for _, lost_s in shared.values())
     shared["ours, provisional"] = beside_a_job(commands["run --quick"], 15)
     losses = landings(15)
     rows = [[name, f"{error:+.1%}", f"{lost:.2f} s"] for name, (error, lost) in shared.items()]
-    rows.append(
-        ["ours, otherwise", "dropped", f"{1000 * median(losses):.0f} ms, at most {1000 * max(losses):.0f}"]
-    )
-    table(["With a job on the core", "Error", "The job loses"], rows)
+    loss = f"{1000 * median(losses):.0f} ms, at most {1000 * max(losses):.0f}"
+    table(["With a job on the core", "Error", "The job loses"], [*rows, ["ours, otherwise", "dropped", loss]])
 
-    ours, db12 = across_stacks(25)
-    table(["Stack", "Our score, relative"], [[name, f"{ratio:.3f}"] for name, ratio in ours.items()])
-    figures = [json.loads(each.text) for each in outcomes["run"]]
-    scale = [
-        median(each[f"CoreBench{name}"] for each in figures) / median(valid[f"condor_{name.lower()}"])
-        for name in ("KFlops", "Mips")
-    ]
-    rows = [
-        [
-            "Sooner to first figures than stock's pair",
-            f"{sum(wall[name] for name in STOCK) / wall['run --quick']:.1f}x",
-        ],
-        [
-            "Less CPU time than the cheapest peer",
-            f"{min(cpu[name] for name in peers) / cpu['run --quick']:.1f}x",
-        ],
-        [
-            "Less variation than the steadiest peer",
-            f"{min(varies[name] for name in peers) / varies['run']:.2f}x",
-        ],
-        [
-            "Less harm than the mildest peer",
-            f"{min(shared[name][1] for name in peers) / median(losses):.0f}x",
-        ],
-        [
-            "Range across stacks: ours; DB12",
-            f"{max(ours.values()) / min(ours.values()) - 1:.1%}; {max(db12) / min(db12) - 1:.0%}",
-        ],
-        ["Our KFlops and Mips over stock's", f"{scale[0]:.2f}, {scale[1]:.2f}"],
-    ]
-    table(["Ratio", ""], rows)
+    stacks, db12 = across_stacks(25)
+    table(["Stack", "Our score, relative"], [[name, f"{ratio:.3f}"] for name, ratio in stacks.items()])
+
+    quick, full = outcomes.pop("run --quick"), outcomes.pop("run")
+    stock_s, stock_cpu_s = (
+        sum(middle(outcomes[name], unit) for name in STOCK) for unit in ("wall_s", "cpu_s")
+    )
+    cheapest_s = min(middle(outcomes[name], "cpu_s") for name in PEERS)
+    steadiest = min(filter(None, map(varies, outcomes.values())))
+    ratios = {
+        "First figures, against stock's pair": stock_s / middle(quick, "wall_s"),
+        "CPU time of `run --quick`, against the cheapest peer": cheapest_s / middle(quick, "cpu_s"),
+        "CPU time of `run`, against stock's pair": stock_cpu_s / middle(full, "cpu_s"),
+        "Variation of `run`, against the steadiest peer": steadiest / varies(full),
+        "Harm to a job, against the mildest peer": mildest_s / median(losses),
+        "Range across stacks, against DB12": span(db12) / span(stacks.values()),
+    }
+    table(["Ours is better by", "Ratio"], [[name, f"{ratio:.1f}x"] for name, ratio in ratios.items()])
+    print(f"Range across stacks: ours {span(stacks.values()):.1%}, DB12 {span(db12):.0%}")
+    for name in ("KFlops", "Mips"):
+        ours = median(json.loads(each.text)[f"CoreBench{name}"] for each in full)
+        print(f"Our {name} over stock's: {ours / middle(outcomes[f'condor_{name.lower()}'], 'value'):.2f}")
+
+
+def span(values):
+    return max(values) / min(values) - 1
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 OURS = str(Path(sys.executable).with_name("condor_corebench"))
 CPU, OTHER_CPU = sorted(os.sched_getaffinity(0))[-1], sorted(os.sched_getaffinity(0))[0]
+STOCK = ("condor_kflops", "condor_mips")
+PEERS = (*STOCK, "DB12")
 DB12 = "import db12, logging; logging.disable(); print('DB12 =', db12.single_dirac_benchmark(1)['NORM'])"
 JOB = """
 import os, select, sys, time
@@ -35,10 +37,8 @@ class Outcome:
 
 def contestants():
     root = subprocess.check_output([CHECKOUT / "tests/sandbox", "--root"], text=True).strip()
-    found = {
-        name: ["chroot", root, f"/usr/libexec/condor/{name}"] for name in ("condor_kflops", "condor_mips")
-    }
-    for name in list(found):
+    found = {name: ["chroot", root, f"/usr/libexec/condor/{name}"] for name in STOCK}
+    for name in STOCK:
         if (path := CHECKOUT / "build/condor25/libexec/condor" / name).exists():
             found[f"{name} 25"] = [path]
     return {

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
-from benchmarks.tools import CPU, OTHER_CPU, contestants, table, timed
+from benchmarks.tools import CPU, OTHER_CPU, PEERS, contestants, table, timed
 
 TURNS = 3
 NEIGHBOURS = {
@@ -57,12 +57,8 @@ def neighbour(code):
 
 
 def main():
-    peers = {
-        name: command
-        for name, command in contestants().items()
-        if name in ("condor_kflops", "condor_mips", "DB12")
-    }
-    ours = contestants()["run --quick"]
+    commands = contestants()
+    peers, ours = {name: commands[name] for name in PEERS}, commands["run --quick"]
     with tempfile.TemporaryDirectory() as directory:
         real = programs(Path(directory))
         speeds = {name: {condition: [] for condition in NEIGHBOURS} for name in [*real, *peers, "ours"]}

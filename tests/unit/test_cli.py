@@ -87,7 +87,7 @@ def test_the_table_fits_a_screen_and_points_at_the_slow_core(count, capsys, monk
     history = History((*lone, result(1, (0, 1), 62, Mode.CORE), result(1, node.usable, 55, Mode.NODE)))
     offered = len(node.usable)
     values = attributes.build(node, estimate(history, node, offered), attributes.Status.OK).values
-    display.show_node(node, describe_cores(history, node, offered, {}, 1), values, offered, ages=True)
+    display.show_node(node, describe_cores(history, node, offered, {}), values, offered, ages=True)
     out = capsys.readouterr().out
     assert out.startswith("[red]Test [2J")
     assert max(map(len, out.splitlines())) <= 80

@@ -10,7 +10,7 @@ from corebench.machine.files import HOST
 from corebench.machine.node import read_node
 from corebench.measure import crew, guard, kernels
 from corebench.measure.guard import Clocks
-from corebench.measure.method import MEMORY, MEMORY_SHARE, REFERENCE_NS, speed_of
+from corebench.measure.method import MEMORY, REFERENCE_NS, speed_of
 from corebench.measure.runs import Mode, Reason, Rejection, Run, Sample
 from corebench.measure.validation import validate
 from tests.fakes import write
@@ -52,7 +52,12 @@ def test_beside_a_sibling_the_typical_call_counts_and_not_the_luckiest():
 
 def test_a_collapse_of_bandwidth_does():
     speed = speed_of(timings(**{MEMORY: [REFERENCE_NS[MEMORY] * 10] * 20}))
-    assert speed.score == pytest.approx(100 * 0.1**MEMORY_SHARE)
+    assert speed.score == pytest.approx(100 / (0.9 + 0.1 * 10))
+
+
+def test_memory_calls_that_hit_a_cache_do_not_flatter_it():
+    ns = REFERENCE_NS[MEMORY]
+    assert speed_of(timings(**{MEMORY: [ns / 3, ns, ns] * 8})).score == pytest.approx(100)
 
 
 @pytest.mark.parametrize("garbage", [0, -1, math.nan, math.inf])

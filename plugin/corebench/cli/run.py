@@ -1,6 +1,7 @@
 """Measure this machine now: each idle core alone, one core of each kind with its
 siblings, and the whole node if it is idle. Busy cores are left alone; if all
 are busy, one is shared for under half a second and the result is provisional.
+On a small machine all this is repeated, for about 15 CPU-seconds.
 
 Needs no HTCondor configuration and no root, and stores nothing."""
 
@@ -20,8 +21,10 @@ from corebench.condor import adtext, attributes
 from corebench.daemon import survey
 from corebench.daemon.attempt import Attempt
 from corebench.history.estimate import estimate
+from corebench.history.results import History
 from corebench.machine.files import HOST, format_list, parse_list
 from corebench.machine.node import Node, read_node
+from corebench.measure.runs import Rejection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,33 +42,15 @@ def main(arguments: argparse.Namespace) -> int:
     node = whole if arguments.cpus is None else _narrowed(whole, arguments.cpus)
     if not node.usable:
         raise Failure("affinity and cpuset leave no online CPU; see `condor_corebench topology --explain`")
-    attempts: list[Attempt] = []
-    with _progress(survey.expected_runs(node, arguments.quick, node.usable == whole.usable)) as advance:
-
-        def note(done: Attempt) -> None:
-            attempts.append(done)
-            advance(done)
-
-        surveying = survey.Survey(node, note)
-        if arguments.quick:
-            surveying.quick()
-        else:
-            surveying.full(node.usable == whole.usable)
-    rejections = [done.rejection for done in attempts if done.rejection]
-    failures = [rejection for rejection in rejections if rejection.reason.is_failure]
-    scores = estimate(surveying.history, node, node.usable_count)
+    history, rejections = _measure(node, arguments.quick, whole_node=node.usable == whole.usable)
+    scores = estimate(history, node, node.usable_count)
     ad = attributes.build(whole, scores, attributes.status_of(scores, failing=scores is None))
     values = {**ad.values, **attributes.replacements(ad.values, attributes.STOCK.keys())}
     notes = dict.fromkeys(node.usable, "" if arguments.quick else "busy")
-    notes.update(
-        {rejection.cpu: rejection.reason.value for rejection in rejections if rejection.cpu is not None}
-    )
-    cores = describe_cores(surveying.history, node, node.usable_count, notes, keep=survey.MAX_PASSES)
+    notes.update({each.cpu: each.reason.value for each in rejections if each.cpu is not None})
+    cores = describe_cores(history, node, node.usable_count, notes)
     if arguments.json:
-        details = {
-            "cores": [vars(core) for core in cores],
-            "rejected": [vars(rejection) for rejection in rejections],
-        }
+        details = {"cores": list(map(vars, cores)), "rejected": list(map(vars, rejections))}
         print(json.dumps({**values, "score": scores.per_cpu if scores else None, **details}))
     elif arguments.classad:
         print(adtext.lines(values), end="")
@@ -74,11 +59,27 @@ def main(arguments: argparse.Namespace) -> int:
 
         shown = [core for core in cores if core.time or not arguments.quick]
         display.show_node(whole, shown, values, node.usable_count, ages=False)
+    failures = [rejection for rejection in rejections if rejection.reason.is_failure]
     if failures or not scores:
         worst = (failures or rejections)[-1]
         where = "" if worst.cpu is None else f" on CPU {worst.cpu}"
         raise Failure(f"{'a run failed' if scores else 'no valid result'}{where}: {worst.detail}")
     return 0
+
+
+def _measure(node: Node, quick: bool, whole_node: bool) -> tuple[History, list[Rejection]]:
+    rejections = []
+    passes, runs = survey.plan(node, quick, whole_node)
+    with _progress(passes * runs) as advance:
+
+        def note(done: Attempt) -> None:
+            if done.rejection:
+                rejections.append(done.rejection)
+            else:
+                advance()
+
+        surveying = survey.Survey(node, note)
+        return surveying.quick() if quick else surveying.full(passes, whole_node), rejections
 
 
 def _narrowed(node: Node, text: str) -> Node:
@@ -91,9 +92,9 @@ def _narrowed(node: Node, text: str) -> Node:
 
 
 @contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[Attempt], None]]:
+def _progress(total: int) -> Iterator[Callable[[], None]]:
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield lambda: None
         return
     from rich.progress import Progress
 
@@ -103,4 +104,4 @@ def _progress(total: int) -> Iterator[Callable[[Attempt], None]]:
     with Progress(console=display.console(stderr=True), auto_refresh=False, transient=True) as bar:
         task = bar.add_task("Measuring", total=total)
         bar.refresh()
-        yield lambda done: bar.update(task, advance=done.rejection is None, refresh=True)
+        yield lambda: bar.update(task, advance=1, refresh=True)

@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
     node, loaded, offered, daemon = local.node, local.loaded, local.offered, local.daemon
     scores, status, ailment = local.scores, local.status, local.ailment
     values = attributes.build(node, scores, status, ailment).values
-    cores = describe_cores(loaded.history, node, offered, {}, keep=1)
+    cores = describe_cores(loaded.history, node, offered, {})
     times = [
         result.stamp.time
         for core, result in latest_by_core(loaded.history, node.topology).items()

@@ -63,8 +63,11 @@ def _orders(run: Run, node: Node, job_dirs: tuple[Path, ...]) -> list[Order]:
 
 
 def _buffer_bytes(caches: Sequence[Cache], working: frozenset[int]) -> int:
-    """Twice each cache, or four times this worker's part of one that it shares with several."""
-    size = sum(4 * cache.size_bytes // max(2, len(cache.cpus & working)) for cache in caches)
+    """Four times each cache, or eight times this worker's part of one that it shares with several.
+
+    A cache keeps some of a buffer that outgrows it, and how much depends on the neighbours.
+    """
+    size = sum(8 * cache.size_bytes // max(2, len(cache.cpus & working)) for cache in caches)
     return min(max(size or PLAIN_BUFFER_BYTES, MIN_BUFFER_BYTES), MAX_BUFFER_BYTES)
 
 

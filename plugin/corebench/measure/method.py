@@ -7,26 +7,26 @@ from statistics import geometric_mean, median
 from typing import NamedTuple
 
 # Scores compare only within a method. Any change to this file's figures or to a kernel needs a new id.
-METHOD = "cb1"
+METHOD = "cb2"
 
 # One call on an idle core of the reference CPU, an AMD EPYC (Zen 5) virtual machine.
 FLOATING_NS = {
-    "running_sum": 90_500,
-    "square_root": 29_300,
-    "running_quotient": 83_000,
-    "complex_quotient": 33_000,
-    "histogram": 35_300,
+    "running_sum": 88_500,
+    "square_root": 28_400,
+    "running_quotient": 81_100,
+    "complex_quotient": 32_900,
+    "histogram": 34_100,
 }
 INTEGER_NS = {
-    "remainder": 48_000,
-    "running_product": 23_900,
-    "merge_sort": 270_000,
-    "radix_sort": 23_500,
-    "common_divisor": 243_000,
+    "remainder": 46_600,
+    "running_product": 23_200,
+    "merge_sort": 263_000,
+    "radix_sort": 22_300,
+    "common_divisor": 226_000,
 }
 MEMORY = "stream"
-REFERENCE_NS = {**FLOATING_NS, **INTEGER_NS, MEMORY: 49_000}
-MEMORY_SHARE = 0.15
+REFERENCE_NS = {**FLOATING_NS, **INTEGER_NS, MEMORY: 50_900}
+MEMORY_SHARE = 0.1  # of the time that a job takes on the reference CPU
 
 # What the reference CPU gets: by definition, and from Debian 13's condor_kflops and condor_mips.
 REFERENCE_SCORE = 100
@@ -46,26 +46,39 @@ class Speed(NamedTuple):
 
     @property
     def score(self) -> float:
-        return float(REFERENCE_SCORE * self.compute ** (1 - MEMORY_SHARE) * self.memory**MEMORY_SHARE)
+        """Times add up, as in a job. So memory's small swings count for little, and a collapse for much."""
+        return REFERENCE_SCORE / ((1 - MEMORY_SHARE) / self.compute + MEMORY_SHARE / self.memory)
 
     def scaled(self, factor: float) -> Speed:
         return Speed(*(part * factor for part in self))
 
 
 def speed_of(timings: Timings, with_siblings: bool = False) -> Speed:
-    # Interference only ever adds time, so the fast end is the steadiest. But beside a working
-    # sibling, the fast calls are those that met it at its least demanding.
-    part = 2 if with_siblings else 10
-    ratios = {
-        name: ns / sorted(timings[name])[len(timings[name]) // part] for name, ns in REFERENCE_NS.items()
-    }
-    floating = [ratios[name] for name in FLOATING_NS]
-    integer = [ratios[name] for name in INTEGER_NS]
-    return Speed(_trimmed(floating + integer), ratios[MEMORY], _trimmed(floating), _trimmed(integer))
+    """Noise only ever adds time to a compute kernel, so its fastest call counts.
+
+    Beside a working sibling, though, the fast calls are those that met it at its least demanding. And
+    memory's fast calls are those that found their data in a cache. There the median counts.
+    """
+    pick = median if with_siblings else min
+    floating = [ns / pick(timings[name]) for name, ns in FLOATING_NS.items()]
+    integer = [ns / pick(timings[name]) for name, ns in INTEGER_NS.items()]
+    memory = REFERENCE_NS[MEMORY] / median(timings[MEMORY])
+    return Speed(_trimmed(floating + integer), memory, _trimmed(floating), _trimmed(integer))
+
+
+def best_speed(speeds: Iterable[Speed]) -> Speed:
+    """Of one run repeated within seconds, by the same reasoning."""
+    compute, memory, floating, integer = zip(*speeds)
+    return Speed(max(compute), median(memory), max(floating), max(integer))
 
 
 def median_speed(speeds: Iterable[Speed]) -> Speed:
     return Speed(*map(median, zip(*speeds)))
+
+
+def gap(one: Speed, other: Speed) -> float:
+    """How far two scores lie from their middle, relatively."""
+    return abs(one.score - other.score) / (one.score + other.score)
 
 
 def _trimmed(ratios: Sequence[float]) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from corebench.measure.method import REFERENCE_NS, Timings, speed_of
+from corebench.measure.method import REFERENCE_NS, Timings, gap, speed_of
 from corebench.measure.runs import Reason, Rejection, Sample
 
 MIN_CALLS = 8
@@ -21,12 +21,9 @@ def validate(cpu: int, timings: Timings, with_siblings: bool = False) -> Sample 
             if not low <= ns <= high:  # also true of NaN
                 detail = f"{name} took {ns} ns; a working clock gives {low:.0f} to {high:.0f}"
                 return Rejection(Reason.BAD_TIMING, detail, cpu)
-    early = speed_of({name: calls[: len(calls) // 2] for name, calls in timings.items()}, with_siblings).score
-    late = speed_of({name: calls[len(calls) // 2 :] for name, calls in timings.items()}, with_siblings).score
-    spread = abs(early - late) / (early + late)
-    if spread > MAX_SPREAD:
-        detail = (
-            f"the score went from {early:.1f} to {late:.1f} within the run; the limit is {2 * MAX_SPREAD:.0%}"
-        )
-        return Rejection(Reason.UNSTEADY, detail, cpu)
-    return Sample(speed_of(timings, with_siblings), spread)
+    early = speed_of({name: calls[: len(calls) // 2] for name, calls in timings.items()}, with_siblings)
+    late = speed_of({name: calls[len(calls) // 2 :] for name, calls in timings.items()}, with_siblings)
+    if gap(early, late) > MAX_SPREAD:
+        change = f"the score went from {early.score:.1f} to {late.score:.1f} within the run"
+        return Rejection(Reason.UNSTEADY, f"{change}; the limit is {2 * MAX_SPREAD:.0%}", cpu)
+    return Sample(speed_of(timings, with_siblings), gap(early, late))
