@@ -46,7 +46,7 @@ def test_one_rewritten_kernel_does_not_move_the_score(name, factor):
 
 def test_beside_a_sibling_the_typical_call_counts_and_not_the_luckiest():
     mixed = {name: [ns, 1.6 * ns, 1.6 * ns] * 8 for name, ns in REFERENCE_NS.items()}
-    assert validate(0, mixed).speed.score == pytest.approx(100)
+    assert validate(0, mixed).speed.compute == pytest.approx(1)
     assert validate(0, mixed, with_siblings=True).speed.score == pytest.approx(62.5)
 
 
