@@ -57,7 +57,7 @@ def _show(job: str, trial: runtime.Trial, found: runtime.Estimate) -> None:
 def _rows(arguments: argparse.Namespace, cluster: int, process: int) -> Iterator[jobs.Row]:
     if arguments.ads:
         rows = jobs.from_file(arguments.ads, ["int(ClusterId)", "int(ProcId ?: 0)", *runtime.COLUMNS], None)
-        yield from (row[2:] for row in rows if row[:2] == [str(cluster), str(process)])
+        yield from (row[2:] for row in rows if row[:2] == [cluster, process])
     else:
         for tool in (jobs.QUEUE, jobs.HISTORY):
             yield from jobs.from_tool([*tool, f"{cluster}.{process}"], runtime.COLUMNS, None, 1)

@@ -1,6 +1,6 @@
-"""Ads from a file that condor_status, condor_q or condor_history wrote with -long or -json.
+"""Ads as condor_status, condor_q or condor_history write them with -long or -json.
 
-The file is read in pieces, and classad2 gets one ad at a time, with only the wanted attributes, in
+The text is read in pieces, and classad2 gets one ad at a time, with only the wanted attributes, in
 its native syntax. Its file parsers are quadratic on a whole dump, leak every ad in 23.9, and garble
 JSON's Unicode escapes.
 """
@@ -27,6 +27,7 @@ MAX_AD_CHARS = 8 << 20
 NAME = r"[A-Za-z_]\w*"
 BETWEEN_LONG = re.compile(r"\n(?:[ \t]*\n|\*\*\*.*\n|-- .*\n)+")  # blank lines, and the tools' banners
 LITERAL_BACKSLASH = re.compile(r'\\(?!"(?!\s*$))')  # in -long, it escapes only a quote inside a string
+JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*("|$)|\]\s*$)|\s*\[\s*$')
 BETWEEN_JSON = re.compile(r"[\s,\[\]]*")
 
 
@@ -34,17 +35,21 @@ def read_ads(path: Path, wanted: Collection[str] | None) -> Iterator[Any]:
     """`wanted` of None keeps every attribute. A path of - is standard input."""
     try:
         with open(0 if str(path) == "-" else path, encoding="utf-8-sig", errors="replace") as file:
-            pieces = iter(partial(file.read, PIECE_CHARS), "")
-            first = next(pieces, "")
-            reader = _json_ads if re.match(r'\s*(\[\s*)?(\{\s*("|$)|\]\s*$)|\s*\[\s*$', first) else _long_ads
-            for number, assignments in enumerate(reader(chain([first], pieces), wanted), 1):
-                yield _parse(assignments, number)
+            yield from parse_ads(iter(partial(file.read, PIECE_CHARS), ""), wanted)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except RecursionError:
-        raise BadInput(f"{path}: it is nested too deep") from None
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def parse_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[Any]:
+    first = next(pieces, "")
+    reader = _json_ads if JSON_START.match(first) else _long_ads
+    try:
+        for number, assignments in enumerate(reader(chain([first], pieces), wanted), 1):
+            yield _parse(assignments, number)
+    except RecursionError:
+        raise BadInput("it is nested too deep") from None
 
 
 def _parse(assignments: list[str], number: int) -> Any:

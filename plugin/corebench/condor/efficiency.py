@@ -6,7 +6,7 @@ docs/accounting.md says what each attribute covers. There is no cap: 4 CPUs used
 
 from __future__ import annotations
 
-# The tools parse an expression anew for every ad, so length costs time.
+# For a print format, the tools parse an expression anew for every ad, so length costs time.
 RUN_CPU_S = "(RemoteUserCpu+(RemoteSysCpu?:0))"
 CPUS = "(CpusProvisioned?:RequestCpus)"
 

@@ -22,13 +22,11 @@ STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 
 def scalar(ad: Any, name: str) -> Scalar:
     """None for what is missing, undefined, an error, a list or an ad."""
-    if name not in ad:
-        return None
     try:
         # Most values are literals, and looking one up is five times quicker than evaluating it.
         value: Scalar = ad[name]
         return value if type(value) in SCALARS else as_scalar(ad.eval(name))
-    except UnicodeError:
+    except (KeyError, UnicodeError):
         return None
 
 

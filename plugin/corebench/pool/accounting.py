@@ -6,24 +6,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from corebench.condor import attributes, efficiency
+from corebench.condor.values import Scalar
 from corebench.measure.method import REFERENCE_SCORE
 from corebench.pool.jobs import Row, amount
 
-# Arithmetic turns a string into an error, so that only the last column can hold text.
 COLUMNS = (
-    *("int(ClusterId)", "int(ProcId ?: 0)", "int(JobStatus)", f"{efficiency.CPUS} * 1"),
-    *(efficiency.USED_S, f"{efficiency.WALL_S} * 1", efficiency.RUN_CPU_S),
-    *(f"{attributes.in_job(attributes.SCORE)} * 1", "Owner"),
+    *("int(ClusterId)", "int(ProcId ?: 0)", "Owner", "int(JobStatus)", efficiency.CPUS),
+    *(efficiency.USED_S, efficiency.WALL_S, efficiency.RUN_CPU_S, attributes.in_job(attributes.SCORE)),
 )
-STATES = {
-    "1": "idle",
-    "2": "running",
-    "3": "removed",
-    "4": "done",
-    "5": "held",
-    "6": "sending",
-    "7": "suspended",
-}
+STATES: dict[Scalar, str] = dict(
+    enumerate(["idle", "running", "removed", "done", "held", "sending", "suspended"], 1)
+)
 
 
 class Usage(NamedTuple):
@@ -67,9 +60,9 @@ class Total:
 
 
 def usage_of(row: Row) -> Usage:
-    cluster, process, status, *numbers, owner = row
+    cluster, process, owner, status, *numbers = row
     cpus, used_s, wall_s, last_run_s, score = map(amount, numbers)
-    identity = f"{cluster}.{process}", owner.strip(), STATES.get(status, "unknown"), cpus
+    identity = f"{cluster}.{process}", str(owner or "?").strip(), STATES.get(status, "unknown"), cpus
     if used_s is None or not cpus or not wall_s or not cpus * wall_s / 3600:
         return Usage(*identity)
     used, provisioned = used_s / 3600, cpus * wall_s / 3600

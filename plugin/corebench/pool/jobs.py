@@ -2,46 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from corebench import BadInput
-from corebench.condor import tools
-from corebench.condor.values import evaluate, evaluate_alone, expression, file_constraint, identifiers, scalar
+from corebench.condor import adfile, tools
+from corebench.condor.values import (
+    Scalar,
+    evaluate,
+    evaluate_alone,
+    expression,
+    file_constraint,
+    identifiers,
+    scalar,
+)
 
 QUEUE, HISTORY = ("condor_q", "-allusers"), ("condor_history",)
+MAX_AMOUNT = 1e15
 
-Row = Sequence[str]  # as -af prints it
+Row = Sequence[Scalar]
 
 
 def from_tool(
     tool: Sequence[str], columns: Sequence[str], constraint: str | None, limit: int | None
 ) -> Iterator[Row]:
     narrowing = [] if constraint is None else ["-constraint", f"({expression(constraint, '--constraint')})"]
-    return tools.autoformat([*tool, *narrowing, *([] if limit is None else ["-limit", str(limit)])], columns)
+    narrowing += [] if limit is None else ["-limit", str(limit)]
+    return _rows(tools.read_ads([*tool, *narrowing], identifiers(" ".join(columns))), columns)
 
 
 def from_file(path: Path, columns: Sequence[str], constraint: str | None) -> Iterator[Row]:
-    from corebench.condor import adfile
-
     wanted = file_constraint(constraint)
-    expressions = [expression(column, "a column") for column in columns]
-    names = identifiers(" ".join([*columns, "MyType ClusterId"]))
-    for number, ad in enumerate(adfile.read_ads(path, None if constraint else names), 1):
+    ads = _saved_jobs(path, None if constraint else identifiers(" ".join([*columns, "MyType ClusterId"])))
+    return _rows((ad for ad in ads if wanted is None or evaluate_alone(wanted, ad) is True), columns)
+
+
+def amount(value: Scalar) -> float | None:
+    """A finite number that is not negative, or None."""
+    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < MAX_AMOUNT:
+        return float(value)
+    return None
+
+
+def _saved_jobs(path: Path, names: set[str] | None) -> Iterator[Any]:
+    for number, ad in enumerate(adfile.read_ads(path, names), 1):
         if scalar(ad, "ClusterId") is None:
             kind = scalar(ad, "MyType")
             what = f"is of type {kind!s:.40}" if kind and kind != "Job" else "has no ClusterId"
             raise BadInput(f"{path}: ad {number} {what}; is it a whole ad from condor_q or condor_history?")
-        if wanted is None or evaluate_alone(wanted, ad) is True:
-            yield [
-                "undefined" if (value := evaluate(each, ad)) is None else str(value) for each in expressions
-            ]
+        yield ad
 
 
-def amount(text: str) -> float | None:
-    """A finite number that is not negative, or None."""
-    try:
-        value = float(text)
-    except ValueError:
-        return None
-    return value if 0 <= value < 1e15 else None
+def _rows(ads: Iterable[Any], columns: Sequence[str]) -> Iterator[Row]:
+    expressions = [expression(column, "a column") for column in columns]
+    return ([evaluate(each, ad) for each in expressions] for ad in ads)

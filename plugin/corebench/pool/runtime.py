@@ -14,9 +14,9 @@ from corebench.pool.machines import Machine
 from corebench.pool.report import percentile
 
 COLUMNS = (
-    *("int(JobStatus)", f"{efficiency.LAST_WALL_S} * 1", efficiency.RUN_CPU_S),
-    *(f"{attributes.in_job(name)} * 1" for name in (attributes.SCORE, attributes.PEAK_SCORE)),
-    *("ifThenElse(ExitBySignal =?= true || (ExitCode ?: 0) =!= 0, 1, 0)", f'{snippets.REASON} ?: ""'),
+    *("int(JobStatus)", snippets.REASON, "ExitBySignal =?= true || (ExitCode ?: 0) =!= 0"),
+    *(efficiency.LAST_WALL_S, efficiency.RUN_CPU_S),
+    *(attributes.in_job(name) for name in (attributes.SCORE, attributes.PEAK_SCORE)),
 )
 MARKS = {"slowest": 0, "tenth_percentile": 10, "median": 50, "fastest": 100}
 MARGIN = 1.2  # for the job's own variation, and for the benchmark not being the job
@@ -43,11 +43,11 @@ class Estimate:
 
 
 def trial_of(job: str, row: Row) -> Trial:
-    status, *numbers, reason = row
-    wall_s, cpu_s, score, peak_score, failed = map(amount, numbers)
+    status, reason, failed, *numbers = row
+    wall_s, cpu_s, score, peak_score = map(amount, numbers)
     state = STATES.get(status, "in no known state")
     if state != "done":
-        why = f" ({snippets.REASON}: {reason[:200]})" if reason and state == "idle" else ""
+        why = f" ({snippets.REASON}: {reason!s:.200})" if reason and state == "idle" else ""
         raise Failure(f"job {job} is {state}, and only a finished job tells its time{why}")
     if not wall_s or cpu_s is None:
         raise Failure(f"job {job} has no run time or CPU time on record")
