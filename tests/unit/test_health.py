@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from corebench.condor import attributes
 from corebench.daemon.checkup import Checkup
 from corebench.daemon.journal import Journal
 from corebench.history import health
@@ -33,6 +34,13 @@ class Patient:
             self.health = health.review(self.health, results, set(wrong), self.node.topology)
             reasons.append(health.reason(self.health, self.node.topology))
         return reasons
+
+
+def test_the_reason_on_a_large_node_is_not_lost_behind_its_cpus():
+    node = fakes.node(tuple((cpu,) for cpu in range(0, 512, 2)))
+    ailment = Patient(node).rounds(dict.fromkeys(node.usable, 70), 3)[-1]
+    published = attributes.build(node, None, attributes.Status.OK, ailment).values["CoreBenchHealthReason"]
+    assert published.endswith(",38 and 236 more: about 30% slower than before")
 
 
 def test_a_stuck_node_publishes_the_truth_keeps_its_baseline_and_clears():

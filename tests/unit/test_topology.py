@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corebench import BadInput
-from corebench.machine.files import CPU_DIR, format_list, parse_list
+from corebench.machine.files import CPU_DIR, brief_list, format_list, parse_list
 from corebench.machine.node import identity, read_node
 from corebench.machine.topology import read_topology
 from tests.commands import corebench, corebench_json
@@ -19,6 +19,13 @@ def kinds(root):
 @given(st.frozensets(st.integers(0, 300)))
 def test_cpu_lists_read_back(cpus):
     assert parse_list(format_list(cpus)) == cpus
+
+
+@given(st.frozensets(st.integers(0, 8191)))
+def test_a_brief_list_fits_a_line_and_counts_what_it_leaves_out(cpus):
+    shown, _, more = brief_list(cpus).removesuffix(" more").partition(" and ")
+    assert len(brief_list(cpus)) <= 70
+    assert sorted(parse_list(shown)) == sorted(cpus)[: len(cpus) - int(more or 0)]
 
 
 @given(st.text("0123456789,- \nx٣", max_size=12))

@@ -13,7 +13,7 @@ from corebench.cli import options
 from corebench.cli.words import columns, count, wrapped
 from corebench.condor.adtext import plain
 from corebench.pool import plot
-from corebench.pool.report import Report, report
+from corebench.pool.report import Bin, Concern, Model, Report, report
 
 BAR_CELLS = 50
 SHOWN_PER_KIND, SHOWN_MODELS = 5, 40
@@ -43,42 +43,44 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _show(found: Report) -> None:
-    print(f"{found.machines:,} of {count(found.seen, 'machine')} with a valid score", end="")
-    print(f": {found.cpus:,.0f} CPUs, worth {found.capacity:,.0f} reference cores" if found.machines else "")
+    print(f"{found.machines:,} of {count(found.seen, 'machine')} with a valid score")
     if found.machines:
-        marks = {
-            "Slowest": found.slowest,
-            "MinDecile": found.min_decile,
-            "median": found.median,
-            "fastest": found.fastest,
-        }
-        print(", ".join(f"{name} {score:.1f}" for name, score in marks.items()), end="\n\n")
-        tallest = max(each.machines for each in found.histogram)
-        bars = [
-            [
-                f"{each.low:g}-{each.high:g}",
-                f"{each.machines:,}",
-                "#" * math.ceil(BAR_CELLS * each.machines / tallest),
-            ]
-            for each in found.histogram
-        ]
-        print(columns([">Score", ">Machines", ""], bars), end="\n\n")
-        common = {each.model for each in sorted(found.models, key=lambda each: -each.machines)[:SHOWN_MODELS]}
-        rows = [
-            [plain(each.model, 38), f"{each.machines:,}", f"{each.cpus:,.0f}"]
-            + [f"{score:.1f}" for score in (each.slowest, each.median, each.fastest)]
-            for each in found.models
-            if each.model in common
-        ]
-        print(columns(["Model", ">Machines", ">CPUs", ">Min", ">Median", ">Max"], rows))
-        if len(found.models) > len(rows):
-            print(f"and {count(len(found.models) - len(rows), 'rarer model')} (--json lists all)")
-    for kind, group in groupby(found.attention, lambda concern: concern.kind):
-        concerns = list(group)
-        print(f"\n{kind[0].upper()}{kind[1:]}: {count(len(concerns), 'machine')}")
-        shown = concerns[:SHOWN_PER_KIND]
-        width = max(len(plain(each.machine, 60)) for each in shown)
-        for each in shown:
-            print(wrapped(plain(each.detail, 200), f"  {plain(each.machine, 60):<{width}}  "))
-        if len(concerns) > SHOWN_PER_KIND:
-            print(f"  and {len(concerns) - SHOWN_PER_KIND:,} more (--json lists all)")
+        print(f"{found.cpus:,.0f} CPUs, worth {found.capacity:,.0f} reference cores")
+        print(f"Slowest {found.slowest:.1f}, MinDecile {found.min_decile:.1f}, ", end="")
+        print(f"median {found.median:.1f}, fastest {found.fastest:.1f}")
+        _show_histogram(found.histogram)
+        _show_models(found.models)
+    for kind, concerns in groupby(found.attention, lambda concern: concern.kind):
+        _show_concerns(kind, list(concerns))
+
+
+def _show_histogram(bins: list[Bin]) -> None:
+    tallest = max(each.machines for each in bins)
+    rows = []
+    for each in bins:
+        bar = "#" * math.ceil(BAR_CELLS * each.machines / tallest)
+        rows.append([f"{each.low:g}-{each.high:g}", f"{each.machines:,}", bar])
+    print("\n" + columns([">Score", ">Machines", ""], rows))
+
+
+def _show_models(models: list[Model]) -> None:
+    common = sorted(models, key=lambda each: -each.machines)[:SHOWN_MODELS]
+    rows = [
+        [plain(each.model, 36), f"{each.machines:,}", f"{each.cpus:,.0f}"]
+        + [f"{score:.1f}" for score in (each.slowest, each.median, each.fastest)]
+        for each in models
+        if each in common
+    ]
+    print("\n" + columns(["Model", ">Machines", ">CPUs", ">Min", ">Median", ">Max"], rows))
+    if len(models) > len(rows):
+        print(f"and {count(len(models) - len(rows), 'rarer model')} (--json lists all)")
+
+
+def _show_concerns(kind: str, concerns: list[Concern]) -> None:
+    print(f"\n{kind[0].upper()}{kind[1:]}: {count(len(concerns), 'machine')}")
+    shown = [(plain(each.machine, 60), plain(each.detail, 200)) for each in concerns[:SHOWN_PER_KIND]]
+    width = max(len(machine) for machine, _ in shown)
+    for machine, detail in shown:
+        print(wrapped(detail, f"  {machine:<{width}}  "))
+    if len(concerns) > len(shown):
+        print(f"  and {len(concerns) - len(shown):,} more (--json lists all)")

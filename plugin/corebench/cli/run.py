@@ -22,7 +22,7 @@ from corebench.daemon import survey
 from corebench.daemon.attempt import Attempt
 from corebench.history.estimate import estimate
 from corebench.history.results import History
-from corebench.machine.files import HOST, format_list, parse_list
+from corebench.machine.files import HOST, brief_list, parse_list
 from corebench.machine.node import Node, read_node
 from corebench.measure.runs import Rejection
 
@@ -87,7 +87,7 @@ def _narrowed(node: Node, text: str) -> Node:
     if not cpus:
         raise BadInput("--cpus is empty; write a list such as 0-3,8")
     if outside := cpus - node.usable:
-        raise BadInput(f"CPU {format_list(outside)} cannot be used here; usable: {format_list(node.usable)}")
+        raise BadInput(f"CPU {brief_list(outside)} cannot be used here; usable: {brief_list(node.usable)}")
     return replace(node, limits=replace(node.limits, affinity=cpus))
 
 

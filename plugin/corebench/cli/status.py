@@ -10,9 +10,8 @@ import time
 
 from corebench.cli import options
 from corebench.cli.cores import describe_cores
-from corebench.cli.words import columns, count, duration
+from corebench.cli.words import count, duration, wrapped
 from corebench.condor import attributes
-from corebench.condor.adtext import plain
 from corebench.condor.attributes import Status
 from corebench.history.contact import Notice
 from corebench.history.local import read_local
@@ -28,48 +27,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     directory = options.state_dir(arguments)
     local = read_local(HOST, directory)
-    node, loaded, offered, daemon = local.node, local.loaded, local.offered, local.daemon
-    scores, status, ailment = local.scores, local.status, local.ailment
-    values = attributes.build(node, scores, status, ailment).values
-    cores = describe_cores(loaded.history, node, offered, {})
-    times = [
-        result.stamp.time
-        for core, result in latest_by_core(loaded.history, node.topology).items()
-        if node.usable.intersection(core)
-    ]
+    values = attributes.build(local.node, local.scores, local.status, local.ailment).values
+    cores = describe_cores(local.loaded.history, local.node, local.offered, {})
+    latest = latest_by_core(local.loaded.history, local.node.topology)
+    times = [result.stamp.time for core, result in latest.items() if local.node.usable.intersection(core)]
     if arguments.json:
         details = {
-            "running": daemon is not None,
-            "waiting_for": daemon.waiting_for if daemon else None,
-            "next_round": daemon.next_round if daemon else None,
+            attributes.REPLACED: local.daemon and local.daemon.replaced,
+            "running": local.daemon is not None,
+            "waiting_for": local.daemon and local.daemon.waiting_for,
+            "next_round": local.daemon and local.daemon.next_round,
             "coverage": len(times) / max(1, len(cores)),
             "state_dir": str(directory),
-            "state_problem": loaded.problem,
-            "cores": [vars(core) for core in cores],
+            "state_problem": local.loaded.problem,
+            "cores": list(map(vars, cores)),
         }
-        print(json.dumps({**values, attributes.REPLACED: daemon.replaced if daemon else None, **details}))
+        print(json.dumps({**values, **details}))
     else:
         from corebench.cli import display
 
-        ages = (
-            f", {duration(time.time() - max(times))} to {duration(time.time() - min(times))} old"
-            if times
-            else ""
-        )
-        rows = [
-            ("Daemon", _doing(daemon)),
-            ("Coverage", f"{len(times)} of {count(len(cores), 'core')}{ages}"),
-            ("Health", ailment or "no finding"),
-            ("Replaces", daemon.replaced if daemon else ""),
-            ("State", loaded.problem or str(directory)),
-        ]
-        display.show_node(node, cores, values, offered, ages=True)
-        print("", columns(["", ""], [(label, plain(text)) for label, text in rows if text]), sep="\n")
-    return int(status in (Status.STALE, Status.FAILED) or bool(ailment))
+        display.show_node(local.node, cores, values, local.offered, ages=True)
+        rows = {
+            "Daemon": _doing(local.daemon),
+            "Coverage": f"{len(times)} of {count(len(cores), 'core')}{_ages(times)}",
+            "Health": local.ailment or "no finding",
+            "Replaces": local.daemon.replaced if local.daemon else "",
+            "State": local.loaded.problem or str(directory),
+        }
+        print("", *(wrapped(text, f"{label:<10}") for label, text in rows.items() if text), sep="\n")
+    return int(local.status in (Status.STALE, Status.FAILED) or bool(local.ailment))
 
 
 def _doing(daemon: Notice | None) -> str:
     if daemon is None:
-        return "not running, or unable to write its state"
+        return "not running, or unable to write its state; `condor_corebench doctor` says why"
     when = f", in {duration(daemon.next_round - time.time())}" if daemon.next_round else ""
     return f"pid {daemon.pid}, {daemon.status}; waiting for {daemon.waiting_for}{when}"
+
+
+def _ages(times: list[int]) -> str:
+    ages = dict.fromkeys(duration(time.time() - pick(times)) for pick in (max, min)) if times else None
+    return f", {' to '.join(ages)} old" if ages else ""

@@ -12,7 +12,7 @@ from pathlib import Path
 from corebench.cli import options
 from corebench.cli.words import count, wrapped
 from corebench.machine import cpuinfo
-from corebench.machine.files import CPU_DIR, HOST, format_list, read
+from corebench.machine.files import CPU_DIR, HOST, brief_list, read_list
 from corebench.machine.node import Node, describe_usable, read_node
 
 Row = tuple[str, str]
@@ -60,26 +60,26 @@ def _as_json(node: Node) -> dict[str, object]:
 
 def _summary(node: Node) -> Iterator[Row]:
     topology = node.topology
-    yield "Threads", f"{len(topology.cpus)} (CPU {format_list(topology.cpus)})"
+    yield "Threads", f"{len(topology.cpus)} (CPU {brief_list(topology.cpus)})"
     yield "Cores", str(len(topology.cores))
     yield "Packages", str(len(topology.packages)) if topology.packages else "unknown"
     for kind in topology.kinds:
         names = [kind.name if len(topology.kinds) > 1 else None, kind.model]
-        size = f"{count(len(kind.cores), 'core')} (CPU {format_list(kind.cpus)})"
+        size = f"{count(len(kind.cores), 'core')} (CPU {brief_list(kind.cpus)})"
         yield "Kind", ", ".join(filter(None, [*names, size]))
     if topology.offline:
-        yield "Offline", f"CPU {format_list(topology.offline)}"
+        yield "Offline", f"CPU {brief_list(topology.offline)}"
     yield "Usable", f"{node.usable_count} (CPU {describe_usable(node)})"
 
 
 def _explanation(node: Node) -> Iterator[Row]:
     topology, limits = node.topology, node.limits
-    listed = read(node.root / CPU_DIR / "online")
-    source = f"/{CPU_DIR}/online lists {listed}" if listed else "without a list, the cpuN directories count"
+    listed = read_list(node.root / CPU_DIR / "online")
+    source = f"/{CPU_DIR}/online lists {brief_list(listed)}" if listed else "the cpuN directories count"
     yield "online", f"{source}: {count(len(topology.cpus), 'thread')}."
     examples = {len(core): core for core in reversed(topology.cores)}
     sets = ", ".join(
-        f"{count(n, 'set')} of {size} (the first is {format_list(examples[size])})"
+        f"{count(n, 'set')} of {size} (the first is {brief_list(examples[size])})"
         for size, n in Counter(map(len, topology.cores)).items()
     )
     yield "siblings", f"cpuN/topology/thread_siblings gives {sets}: {count(len(topology.cores), 'core')}."
@@ -87,7 +87,7 @@ def _explanation(node: Node) -> Iterator[Row]:
     yield "packages", f"cpuN/topology/physical_package_id {ids}."
     yield "kinds", f"{count(len(topology.kinds), 'kind')}, from {topology.kind_source}."
     for label, mask in (("affinity", limits.affinity), ("cpuset", limits.cpuset)):
-        yield label, f"allows CPU {format_list(mask)}." if mask else "none found."
+        yield label, f"allows CPU {brief_list(mask)}." if mask else "none found."
     quotas = [f"/{quota.directory.relative_to(node.root)} allows {quota.cpus:g}" for quota in limits.quotas]
     yield "quota", f"{'; '.join(quotas) or 'none found in our cgroup or its ancestors'}."
     yield "cpuinfo", _stock_verdict(node)

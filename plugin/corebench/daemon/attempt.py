@@ -10,9 +10,9 @@ from pathlib import Path
 from corebench.daemon.journal import Event, Journal
 from corebench.daemon.planner import View
 from corebench.history.results import Origin, Result, Stamp, results_of
-from corebench.machine.files import format_list
+from corebench.machine.files import brief_list, format_list
 from corebench.measure import crew
-from corebench.measure.runs import Rejection, Run
+from corebench.measure.runs import Mode, Rejection, Run
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,17 @@ def attempt(
 
 
 def log_attempt(journal: Journal, done: Attempt) -> None:
-    cpus, mode = format_list(done.run.cpus), done.run.mode.value
+    mode = done.run.mode.value
     if rejection := done.rejection:
-        cpu = cpus if rejection.cpu is None else rejection.cpu
+        cpus = done.run.cpus if rejection.cpu is None else (rejection.cpu,)
         event = Event.FAILED if rejection.reason.is_failure else Event.REJECTED
-        message = f"Dropped the {mode} run on CPU {cpu}: {rejection.detail}"
-        journal.log(event, message, cpu=cpu, mode=mode, reason=rejection.reason.value)
+        message = f"Dropped the {mode} run on CPU {brief_list(cpus)}: {rejection.detail}"
+        journal.log(event, message, cpu=format_list(cpus), mode=mode, reason=rejection.reason.value)
     for result in done.results:
-        cpus, score = format_list(result.samples), f"{result.total / len(result.samples):.2f}"
-        message = (
-            f"CPU {cpus} scored {score} in a {mode} run, with the other cores {result.occupancy:.0%} busy"
-        )
-        journal.log(Event.RESULT, message, cpu=cpus, mode=mode, score=score)
+        cpus, score = tuple(result.samples), f"{result.total / len(result.samples):.2f}"
+        others = "" if result.mode is Mode.NODE else f", with the other cores {result.occupancy:.0%} busy"
+        message = f"CPU {brief_list(cpus)} scored {score} in a {mode} run{others}"
+        journal.log(Event.RESULT, message, cpu=format_list(cpus), mode=mode, score=score)
 
 
 def _children_cpu_s() -> float:

@@ -25,7 +25,7 @@ from corebench.history.estimate import estimate, unmeasured_kinds
 from corebench.history.evidence import Health
 from corebench.history.results import History
 from corebench.machine import activity
-from corebench.machine.files import format_list
+from corebench.machine.files import brief_list, format_list
 from corebench.machine.node import describe_usable, identity, read_node
 from corebench.machine.processes import started_s
 from corebench.measure.guard import job_sandboxes
@@ -165,7 +165,7 @@ class Daemon:
         old, self._node = self._node, read_node(self._node.root, self._node)
         hardware = self._keeper.store.hardware if self._node is old else identity(self._node)
         if (self._node.usable, self._node.usable_count) != (old.usable, old.usable_count):
-            online = format_list(self._node.topology.cpus)
+            online = brief_list(self._node.topology.cpus)
             message = f"Online now: CPU {online}; usable: {describe_usable(self._node)}"
             self._journal.log(Event.CPUS_CHANGED, message, cpu=format_list(self._node.usable))
         same_hardware = hardware == self._keeper.store.hardware

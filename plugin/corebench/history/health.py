@@ -19,7 +19,7 @@ from statistics import median, median_high, median_low
 from corebench.history.evidence import ROUNDS, SLOW, Evidence, Health
 from corebench.history.results import Origin, Result
 from corebench.history.rolling import CLOCK_DROP
-from corebench.machine.files import format_list
+from corebench.machine.files import brief_list
 from corebench.machine.kinds import Kind
 from corebench.machine.topology import Topology
 from corebench.measure.runs import Mode
@@ -70,14 +70,14 @@ def reason(health: Health, topology: Topology) -> str:
 
     parts, cores = [], flagged(health.cores)
     if answers := flagged(health.answers):
-        parts.append(f"CPU {format_list(answers)}: repeated wrong answers")
+        parts.append(f"CPU {brief_list(answers)}: repeated wrong answers")
     if health.presence.flagged and (lost := set(health.cpus).difference(topology.cpus)):
-        parts.append(f"CPU {format_list(lost)}: offline")
+        parts.append(f"CPU {brief_list(lost)}: offline")
     for kind in topology.kinds:
         if (evidence := health.kinds.get(kind.name)) and evidence.flagged:
-            parts.append(f"CPU {format_list(kind.cpus)}: {by([evidence])} than before")
+            parts.append(f"CPU {brief_list(kind.cpus)}: {by([evidence])} than before")
         elif slow := [cpu for cpu in cores if topology.kind_of[cpu] is kind]:
-            parts.append(f"CPU {format_list(slow)}: {by([cores[cpu] for cpu in slow])} than its kind")
+            parts.append(f"CPU {brief_list(slow)}: {by([cores[cpu] for cpu in slow])} than its kind")
     return "; ".join([*parts, f"likely cause: {health.cause}"] if parts and health.cause else parts)
 
 

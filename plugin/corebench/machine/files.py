@@ -12,6 +12,7 @@ from corebench import BadInput
 HOST = Path("/")
 CPU_DIR = "sys/devices/system/cpu"
 MAX_CPU = 65535  # Linux itself stops at 8192
+MAX_BRIEF_CHARS = 56
 
 Cpus = tuple[int, ...]
 
@@ -77,3 +78,13 @@ def format_list(cpus: Iterable[int]) -> str:
     runs = groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])
     spans = ([cpu for _, cpu in run] for _, run in runs)
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def brief_list(cpus: Iterable[int]) -> str:
+    """For a sentence, which every other CPU of a large machine would swamp."""
+    ordered = sorted(cpus)
+    text = format_list(ordered)
+    if len(text) <= MAX_BRIEF_CHARS:
+        return text
+    shown = text[:MAX_BRIEF_CHARS].rpartition(",")[0]
+    return f"{shown} and {len(ordered) - len(parse_list(shown))} more"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from corebench.machine.files import Cpus, format_list, read
+from corebench.machine.files import Cpus, brief_list, read
 from corebench.machine.kinds import Kind
 from corebench.machine.limits import Limits, read_limits
 from corebench.machine.topology import Topology, read_online, read_topology
@@ -69,7 +69,7 @@ def read_node(root: Path, known: Node | None = None) -> Node:
 
 def describe_usable(node: Node) -> str:
     quota = f", under a quota of {node.limits.quota_cpus:g}" if node.limits.quotas else ""
-    return (format_list(node.usable) or "none") + quota
+    return (brief_list(node.usable) or "none") + quota
 
 
 def identity(node: Node) -> str:
