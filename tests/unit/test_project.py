@@ -1,7 +1,10 @@
 """The docs' tables match the code, and imports point one way."""
 
 import ast
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -91,3 +94,9 @@ def test_imports_point_down_only(layer):
 
 def test_only_the_kernels_load_numpy():
     assert [path.name for path in SOURCE.rglob("*.py") if "numpy" in imports(path)] == ["kernels.py"]
+
+
+def test_the_manual_page_is_made_with_no_dependency_installed():
+    bare = [sys.executable, "-S", CHECKOUT / "packaging/generate.py", "man"]
+    page = subprocess.check_output(bare, env={**os.environ, "PYTHONPATH": str(SOURCE.parent)}, text=True)
+    assert re.findall(r"^\.SS (\w+)", page, re.MULTILINE) == list(COMMANDS)

@@ -16,8 +16,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import classad2
-
 from corebench import BadInput
 from corebench.condor.adtext import plain
 from corebench.condor.values import MAX_NESTING, TOO_NESTED, too_nested
@@ -53,6 +51,8 @@ def parse_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
 
 
 def _parse(assignments: list[str], number: int) -> Any:
+    import classad2
+
     text = ";\n".join(assignments)
     if len(text) > MAX_NESTING and any(map(too_nested, assignments)):
         raise BadInput(f"ad {number} has a value with {TOO_NESTED}")
