@@ -7,11 +7,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, geometric_mean
 
 from benchmarks.tools import CPU, OTHER_CPU, PEERS, contestants, table, timed
 
-TURNS = 3
+TURNS = 4
 NEIGHBOURS = {
     "alone": None,
     "busy": "while True: pass",
@@ -71,8 +71,10 @@ def main():
                     for name, command in peers.items():
                         speeds[name][condition].append(timed(command, CPU).value)
     conditions = list(NEIGHBOURS)[1:]
+    # Means, since a host moves the two CPUs in and out of one cache, and a median would pick one state.
     kept = {
-        name: [median(by[each]) / median(by["alone"]) for each in conditions] for name, by in speeds.items()
+        name: [geometric_mean(by[each]) / geometric_mean(by["alone"]) for each in conditions]
+        for name, by in speeds.items()
     }
     truth = [geometric_mean(kept[name][n] for name in real) for n in range(len(conditions))]
     rows = [[name, *(f"{ratio:.3f}" for ratio in kept[name]), ""] for name in real]

@@ -41,8 +41,12 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
             lambda: (jobs := pool.jobs(cluster, *expected)) and all(job == expected for job in jobs), pause=1
         )
 
-    pool.start(stock() + sh(COMMAND, "config", "--schedd"), ours=False)
-    plain, late = pool.submit(f"{SLEEPER}\nhold = true"), pool.submit(f"{BENCHMARK}\nmax_idle = 1", 2)
+    pool.start(stock() + "MASTER_BACKOFF_CONSTANT = 1", ours=False)
+    plain = pool.submit(f"{SLEEPER}\nhold = true")
+    pool.reconfigure(sh(COMMAND, "config", "--schedd"))
+    sh("condor_restart", "-schedd")
+    until(lambda: pool.process("condor_corebench updater"))
+    late = pool.submit(f"{BENCHMARK}\nmax_idle = 1", 2)
     settles(late, None, threshold.NO_SCORES)
     assert threshold.NO_SCORES in sh("condor_q", "-better-analyze", late)
     assert "MinDecile" not in sh("condor_q", "-long", plain)

@@ -1,7 +1,9 @@
 """Print the condor_config snippet that registers this installation:
 
 condor_corebench config > /etc/condor/config.d/90-corebench.conf
-condor_reconfig"""
+condor_reconfig
+
+The snippet for an access point needs `condor_restart -schedd` instead."""
 
 from __future__ import annotations
 

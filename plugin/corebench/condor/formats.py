@@ -9,9 +9,9 @@ SLOTS = f"""\
 SELECT
   Name AS Name WIDTH -28
   Cpus AS Cpus WIDTH 4 OR ?
-  (100.0 * {attributes.EFFICIENCY}) AS "Eff%" PRINTF "%6.1f" OR ?
-  {attributes.SCORE} AS " Score" PRINTF "%6.1f" OR ?
-  {attributes.PEAK_SCORE} AS "  Peak" PRINTF "%6.1f" OR ?
+  (100.0 * {attributes.EFFICIENCY}) AS "  Eff%" WIDTH 6 PRINTF "%.1f" OR ?
+  {attributes.SCORE} AS " Score" WIDTH 6 PRINTF "%.1f" OR ?
+  {attributes.PEAK_SCORE} AS "  Peak" WIDTH 6 PRINTF "%.1f" OR ?
   {attributes.STATUS} AS Status WIDTH -11 PRINTF "%s" OR ?
   {attributes.HEALTHY} AS Healthy WIDTH -7 OR ?
 SUMMARY NONE
@@ -24,9 +24,9 @@ SELECT
   Owner AS OWNER WIDTH -14 PRINTF "%s" OR ?
   JobStatus AS ST WIDTH 2 PRINTAS JOB_STATUS
   {efficiency.CPUS} AS CPUS WIDTH 4 OR ?
-  ({efficiency.USED_S} / 3600.0) AS "    CPU_H" PRINTF "%9.2f" OR ?
-  ({efficiency.WALL_S} / 3600.0) AS "   WALL_H" PRINTF "%9.2f" OR ?
-  (100.0 * {efficiency.OF_JOB}) AS "   EFF%" PRINTF "%7.1f" OR ?
+  ({efficiency.USED_S} / 3600.0) AS "    CPU_H" WIDTH 9 PRINTF "%.2f" OR ?
+  ({efficiency.WALL_S} / 3600.0) AS "   WALL_H" WIDTH 9 PRINTF "%.2f" OR ?
+  (100.0 * {efficiency.OF_JOB}) AS "   EFF%" WIDTH 7 PRINTF "%.1f" OR ?
 SUMMARY NONE
 """
 

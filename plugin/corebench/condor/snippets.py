@@ -24,6 +24,7 @@ HEALTH_CLAUSE = f'(MY.{HEALTHY} =!= false || MY.{STATUS} =?= "{Status.STALE.valu
 
 BENCHMARK_JOB = "BenchmarkJob =?= true"
 THRESHOLD, REASON = "MinDecile", "MinDecileReason"
+NOT_SET = f"not set yet; if this lasts, the schedd needs a restart to start its {JOB} cron job"
 
 
 def _cron_job(daemon: str, command: str, arguments: str) -> str:
@@ -58,7 +59,7 @@ STARTD_CRON_{JOB}_RECONFIG = true
 def schedd_snippet(command: str) -> str:
     slow_enough = f"TARGET.{SCORE} <= MY.{THRESHOLD} && MY.{REASON} =!= error"
     return f"""\
-# htcondor-corebench on an access point.
+# htcondor-corebench on an access point. Run `condor_restart -schedd` after adding this.
 # Record the machine's speed in each job, for `condor_corebench estimate` and `jobs`.
 SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {APEL_SPECS}
 
@@ -67,7 +68,7 @@ SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {APE
 JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) CoreBench
 JOB_TRANSFORM_CoreBench @=end
     REQUIREMENTS {BENCHMARK_JOB} && {REASON} =?= undefined
-    SET {REASON} "not set yet; if this lasts, the schedd's {JOB} cron job is not running"
+    SET {REASON} "{NOT_SET}"
     SET Requirements ($(MY.Requirements)) && {slow_enough} && {has_valid_score("TARGET.")}
 @end
 
