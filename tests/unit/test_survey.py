@@ -47,8 +47,8 @@ def test_the_spread_shows_a_clock_that_changed_halfway():
 @pytest.mark.parametrize(
     ("node", "quick", "whole_node", "expected"),
     [
-        (NODE, False, True, (11, 3)),
-        (NODE, False, False, (11, 2)),
+        (NODE, False, True, (13, 3)),
+        (NODE, False, False, (13, 2)),
         (fakes.node(cores(4, 2)), False, True, (3, 6)),
         (fakes.node(cores(128, 2)), False, True, (1, 130)),
         (fakes.node(cores(8, 2), cores(8, first=16)), True, True, (1, 3)),

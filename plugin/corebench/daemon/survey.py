@@ -16,8 +16,8 @@ from corebench.machine.node import Node
 from corebench.measure.runs import Mode, Run
 
 LOOK_S = 0.06  # a few clock ticks; a worker notices for itself if that was too short a look
-MAX_WORKERS = 44  # over all passes, if more than one: about 15 CPU-seconds
-MAX_PASSES = 11
+MAX_WORKERS = 52  # over all passes, if more than one: about 15 CPU-seconds
+MAX_PASSES = 13
 
 
 def plan(node: Node, quick: bool, whole_node: bool) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Folds the repeats of a run into one result.
 
-A shared host's clock dips for seconds at a time, and a run of 0.2 s may lie wholly within a dip.
+A shared host's clock dips for seconds at a time, and one short run may lie wholly within a dip.
 """
 
 from __future__ import annotations

@@ -56,18 +56,20 @@ def _orders(run: Run, node: Node, job_dirs: tuple[Path, ...]) -> list[Order]:
     for seat, cpu in enumerate(run.cpus):
         # /proc/stat grows with the CPU count, so in a large run one worker watches it for all.
         siblings = node.topology.siblings(working) if seat == 0 else frozenset()
-        size = _buffer_bytes(read_caches(node.root, cpu), working)
+        size = _buffer_bytes(read_caches(node.root, cpu), working, run.mode)
         with_siblings = bool(node.topology.siblings([cpu]) & working)
         orders.append(Order((cpu,), seat, size, True, node.root, with_siblings, siblings, job_dirs))
     return orders
 
 
-def _buffer_bytes(caches: Sequence[Cache], working: frozenset[int]) -> int:
-    """Four times each cache, or eight times this worker's part of one that it shares with several.
+def _buffer_bytes(caches: Sequence[Cache], working: frozenset[int], mode: Mode) -> int:
+    """Twice each cache, or four times this worker's part of one that it shares with several.
 
-    A cache keeps some of a buffer that outgrows it, and how much depends on the neighbours.
+    A cache keeps some of a buffer that outgrows it, and how much depends on the neighbours. So a
+    whole-node run, which gives the score and delays nobody, takes twice as much again.
     """
-    size = sum(8 * cache.size_bytes // max(2, len(cache.cpus & working)) for cache in caches)
+    factor = 8 if mode is Mode.NODE else 4
+    size = sum(factor * cache.size_bytes // max(2, len(cache.cpus & working)) for cache in caches)
     return min(max(size or PLAIN_BUFFER_BYTES, MIN_BUFFER_BYTES), MAX_BUFFER_BYTES)
 
 

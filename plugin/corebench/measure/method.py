@@ -25,7 +25,7 @@ INTEGER_NS = {
     "common_divisor": 226_000,
 }
 MEMORY = "stream"
-REFERENCE_NS = {**FLOATING_NS, **INTEGER_NS, MEMORY: 50_900}
+REFERENCE_NS = {**FLOATING_NS, **INTEGER_NS, MEMORY: 49_500}
 MEMORY_SHARE = 0.1  # of the time that a job takes on the reference CPU
 
 # What the reference CPU gets: by definition, and from Debian 13's condor_kflops and condor_mips.

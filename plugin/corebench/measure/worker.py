@@ -26,7 +26,7 @@ from corebench.measure.validation import MIN_CALLS, validate
 if TYPE_CHECKING:
     from corebench.measure.kernels import Problem
 
-TIMED_S = 0.2
+TIMED_S = 0.15
 MAX_TIMED_S = 2.0  # for slow CPUs and heavy steal, which need longer to gather enough calls
 SHARED_CPU_S = 0.42  # leaves room within half a CPU-second for the last pass and the exit
 CALLS_PER_TURN = 2  # the second finds its data in the core's cache
