@@ -46,7 +46,7 @@ bench: bench-tools
 	$(VENV)/bin/python -m benchmarks.peers $(MINUTES)
 
 bench-validity: bench-tools
-	$(VENV)/bin/python -m benchmarks.validity
+	$(VENV)/bin/python -m benchmarks.validity $(MINUTES)
 
 bench-simulation: $(VENV)/.test
 	$(VENV)/bin/python -m benchmarks.simulate $(PARTS)

@@ -1,4 +1,7 @@
-"""How well each benchmark predicts what a neighbour does to real programs: python -m benchmarks.validity."""
+"""How well each benchmark predicts what a neighbour does to real programs.
+
+python -m benchmarks.validity [MINUTES to wait for the neighbour to have an effect]
+"""
 
 import contextlib
 import random
@@ -6,16 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from benchmarks.tools import CPU, OTHER_CPU, PEERS, contestants, table, timed
 
-TURNS = 4
+TURNS = 3
+HURT = 0.9  # of their speed alone
+TRUTH = "the programs' mean"
 NEIGHBOURS = {
+    "memory": "import numpy as np\na = np.ones(1 << 26); b = a.copy()\nwhile True: np.copyto(b, a)",
     "alone": None,
     "busy": "while True: pass",
-    "memory": "import numpy as np\na = np.ones(1 << 26); b = a.copy()\nwhile True: np.copyto(b, a)",
 }
 SQL = (
     "create table t as with recursive n(i) as (select 1 union all select i + 1 from n limit 700000) "
@@ -56,34 +62,53 @@ def neighbour(code):
         process.kill()
 
 
-def main():
-    commands = contestants()
-    peers, ours = {name: commands[name] for name in PEERS}, commands["run --quick"]
+def speed(command):
+    return 1 / timed(command, CPU, keep=False).wall_s
+
+
+def await_effect(program, deadline):
+    """On a VM, a neighbour hurts only while the host has both CPUs on one cache, which comes and goes."""
+    while time.monotonic() < deadline:
+        alone = speed(program)
+        with neighbour(NEIGHBOURS["memory"]):
+            if speed(program) < HURT**2 * alone:
+                return
+
+
+def turn(real, peers, ours):
+    """By neighbour and name, the share of its speed that each keeps."""
+    speeds = {}
+    for condition, code in NEIGHBOURS.items():
+        with neighbour(code):
+            speeds[condition], scores = {}, []
+            for (name, program), peer in zip_longest(real.items(), peers):
+                speeds[condition][name] = speed(program)
+                scores.append(timed(ours, CPU).value)
+                if peer:
+                    speeds[condition][peer] = timed(peers[peer], CPU).value
+            speeds[condition]["ours"] = geometric_mean(scores)
+    alone = speeds.pop("alone")
+    kept = {each: {name: speeds[each][name] / alone[name] for name in alone} for each in speeds}
+    return {each: {**kept[each], TRUTH: geometric_mean(kept[each][name] for name in real)} for each in kept}
+
+
+def main(patience_minutes):
+    commands, columns = contestants(), {}
+    peers, deadline = {name: commands[name] for name in PEERS}, time.monotonic() + 60 * patience_minutes
     with tempfile.TemporaryDirectory() as directory:
         real = programs(Path(directory))
-        speeds = {name: {condition: [] for condition in NEIGHBOURS} for name in [*real, *peers, "ours"]}
         for _ in range(TURNS):
-            for condition, code in NEIGHBOURS.items():
-                with neighbour(code):
-                    for name, command in real.items():
-                        speeds[name][condition].append(1 / timed(command, CPU, keep=False).wall_s)
-                        speeds["ours"][condition].append(timed(ours, CPU).value)
-                    for name, command in peers.items():
-                        speeds[name][condition].append(timed(command, CPU).value)
-    conditions = list(NEIGHBOURS)[1:]
-    # Means, since a host moves the two CPUs in and out of one cache, and a median would pick one state.
-    kept = {
-        name: [geometric_mean(by[each]) / geometric_mean(by["alone"]) for each in conditions]
-        for name, by in speeds.items()
-    }
-    truth = [geometric_mean(kept[name][n] for name in real) for n in range(len(conditions))]
-    rows = [[name, *(f"{ratio:.3f}" for ratio in kept[name]), ""] for name in real]
-    rows.append(["the programs' mean", *(f"{ratio:.3f}" for ratio in truth), ""])
-    for name in [*peers, "ours"]:
-        error = fmean(abs(ratio / true - 1) for ratio, true in zip(kept[name], truth))
-        rows.append([name, *(f"{ratio:.3f}" for ratio in kept[name]), f"{error:.1%}"])
-    table(["Speed kept beside", "a busy core", "a memory-bound core", "Mean error"], rows)
+            await_effect(real["xz"], deadline)
+            for condition, kept in turn(real, peers, commands["run --quick"]).items():
+                columns.setdefault(condition + (", hurting" if kept[TRUTH] < HURT else ""), []).append(kept)
+    rows, every = [], [kept for turns in columns.values() for kept in turns]
+    for name in [*real, TRUTH, *peers, "ours"]:
+        means = [f"{geometric_mean(kept[name] for kept in turns):.2f}" for turns in columns.values()]
+        error = fmean(abs(kept[name] / kept[TRUTH] - 1) for kept in every)
+        rows.append([name, *means, "" if name in (*real, TRUTH) else f"{error:.1%}"])
+    headers = [f"{condition} ({len(turns)} of {TURNS} turns)" for condition, turns in columns.items()]
+    table(["Speed kept beside", *headers, "Mean error"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(float(sys.argv[1]) if sys.argv[1:] else 10)
