@@ -41,7 +41,7 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
             lambda: (jobs := pool.jobs(cluster, *expected)) and all(job == expected for job in jobs), pause=1
         )
 
-    pool.start(stock() + "MASTER_BACKOFF_CONSTANT = 1", ours=False)
+    pool.start(stock() + "MASTER_SCHEDD_BACKOFF_CONSTANT = 1", ours=False)
     plain = pool.submit(f"{SLEEPER}\nhold = true")
     pool.reconfigure(sh(COMMAND, "config", "--schedd"))
     sh("condor_restart", "-schedd")

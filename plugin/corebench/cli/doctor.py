@@ -9,6 +9,7 @@ import json
 from corebench import Failure
 from corebench.cli import options
 from corebench.cli.words import wrapped
+from corebench.condor.adtext import plain
 from corebench.condor.config import read_config
 from corebench.doctor import condor, ours
 from corebench.doctor.facts import gather
@@ -44,7 +45,7 @@ def _show(findings: list[Finding], fine: list[str], unknown: list[str]) -> None:
     for text in unknown:
         print(wrapped(text, "Unchecked: "))
     if fine:
-        print(wrapped(f"{'; '.join(fine)}.", "Fine: "))
+        print(plain(f"Fine: {'; '.join(fine)}."))  # one line, for monitoring
 
 
 def _examine(submit_host: str | None) -> Verdicts:
