@@ -28,6 +28,7 @@ def daemon(tmp_path_factory):
     directory = tmp_path_factory.mktemp("daemon")
     (directory / "dir_1").mkdir()  # a job, so that no whole-node run takes the emulator's time
     daemon = Daemon(directory, "COREBENCH_INTERVAL = 5", command=enter)
+    os.sched_setaffinity(0, {0})  # or our own polling would drive the workers off
     yield daemon.reaches("ok", 90)
     daemon.stop()
 
@@ -59,12 +60,20 @@ def test_each_worker_runs_on_the_cpu_it_reports(daemon):
 
 
 def test_a_busy_sibling_drives_the_worker_off_and_blocks_its_core(daemon):
-    cpu, worker = fresh_worker(daemon)
-    with competitor(cpu ^ 1):
-        until(lambda: not alive(worker), 5)
-        daemon.logs(f"its sibling, CPU {cpu ^ 1}, became busy", 5)
-        for _ in range(2):
-            assert fresh_worker(daemon)[0] // 2 != cpu // 2
+    def driven_off():
+        """False if the run ended first, as when the emulator's own tasks contend for the CPU."""
+        since = len(daemon.log())
+        cpu, worker = fresh_worker(daemon)
+        with competitor(cpu ^ 1):
+            until(lambda: not alive(worker), 5)
+            time.sleep(0.5)  # for the log
+            if f"its sibling, CPU {cpu ^ 1}, became busy" not in daemon.log()[since:]:
+                return False
+            for _ in range(2):
+                assert fresh_worker(daemon)[0] // 2 != cpu // 2
+        return True
+
+    until(driven_off, 90)
 
 
 def test_a_cpuset_that_changes_mid_run_is_followed(daemon):
