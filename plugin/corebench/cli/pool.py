@@ -64,7 +64,7 @@ def _show_histogram(bins: list[Bin]) -> None:
 
 
 def _show_models(models: list[Model]) -> None:
-    common = sorted(models, key=lambda each: -each.machines)[:SHOWN_MODELS]
+    common = set(sorted(models, key=lambda each: -each.machines)[:SHOWN_MODELS])
     rows = [
         [plain(each.model, 36), f"{each.machines:,}", f"{each.cpus:,.0f}"]
         + [f"{score:.1f}" for score in (each.slowest, each.median, each.fastest)]

@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     directory = options.state_dir(arguments)
     local = read_local(HOST, directory)
-    values = attributes.build(local.node, local.scores, local.status, local.ailment).values
+    status, ailment = local.status, local.ailment
+    values = attributes.build(local.node, local.scores, status, ailment).values
     cores = describe_cores(local.loaded.history, local.node, local.offered, {})
     latest = latest_by_core(local.loaded.history, local.node.topology)
     times = [result.stamp.time for core, result in latest.items() if local.node.usable.intersection(core)]
@@ -50,12 +51,12 @@ def main(arguments: argparse.Namespace) -> int:
         rows = {
             "Daemon": _doing(local.daemon),
             "Coverage": f"{len(times)} of {count(len(cores), 'core')}{_ages(times)}",
-            "Health": local.ailment or "no finding",
+            "Health": ailment or "no finding",
             "Replaces": local.daemon.replaced if local.daemon else "",
             "State": local.loaded.problem or str(directory),
         }
         print("", *(wrapped(text, f"{label:<10}") for label, text in rows.items() if text), sep="\n")
-    return int(local.status in (Status.STALE, Status.FAILED) or bool(local.ailment))
+    return int(status in (Status.STALE, Status.FAILED) or bool(ailment))
 
 
 def _doing(daemon: Notice | None) -> str:
@@ -66,5 +67,7 @@ def _doing(daemon: Notice | None) -> str:
 
 
 def _ages(times: list[int]) -> str:
-    ages = dict.fromkeys(duration(time.time() - pick(times)) for pick in (max, min)) if times else None
-    return f", {' to '.join(ages)} old" if ages else ""
+    if not times:
+        return ""
+    newest, oldest = duration(time.time() - max(times)), duration(time.time() - min(times))
+    return f", {newest} old" if newest == oldest else f", {newest} to {oldest} old"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from corebench.condor.attributes import INT32_MAX, STOCK
 from corebench.condor.knobs import Stock
 from corebench.condor.startd import Slots
+from corebench.condor.values import as_number
 
 BOTH = frozenset(STOCK)
 
 
 def is_valid(figure: object) -> bool:
-    return isinstance(figure, (int, float)) and not isinstance(figure, bool) and 1 <= figure <= INT32_MAX
+    return 1 <= as_number(figure) <= INT32_MAX
 
 
 def to_replace(policy: Stock, slots: Slots | None, stock_off: bool) -> frozenset[str] | None:

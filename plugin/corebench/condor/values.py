@@ -46,10 +46,14 @@ def as_scalar(value: Any) -> Scalar:
     return value if type(value) in SCALARS else None
 
 
+def as_number(value: object) -> float:
+    """NaN, which lies in no range, for anything but a number. A boolean is none."""
+    return value if isinstance(value, (int, float)) and not isinstance(value, bool) else math.nan
+
+
 def positive(value: object) -> float | None:
-    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 < value < math.inf:
-        return value
-    return None
+    number = as_number(value)
+    return number if 0 < number < math.inf else None
 
 
 def too_nested(text: str) -> bool:

@@ -10,6 +10,7 @@ from corebench import BadInput
 from corebench.condor import adfile, tools
 from corebench.condor.values import (
     Scalar,
+    as_number,
     evaluate,
     evaluate_alone,
     expression,
@@ -40,9 +41,8 @@ def from_file(path: Path, columns: Sequence[str], constraint: str | None) -> Ite
 
 def amount(value: Scalar) -> float | None:
     """A finite number that is not negative, or None."""
-    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < MAX_AMOUNT:
-        return float(value)
-    return None
+    number = as_number(value)
+    return float(number) if 0 <= number < MAX_AMOUNT else None
 
 
 def _saved_jobs(path: Path, names: set[str] | None) -> Iterator[Any]:
