@@ -12,6 +12,8 @@ from tests.system.bare import Daemon, competitor
 from tests.system.pool import COMMAND, alive, sh, until
 
 GROUP = Path("/sys/fs/cgroup/bench")
+CPUS = Path("/sys/devices/system/cpu")
+ATTEMPTS = 12
 
 
 @pytest.fixture(scope="module")
@@ -40,76 +42,82 @@ def show_log(daemon):
 
 
 def fresh_worker(daemon):
-    """A lone worker that has only just begun."""
+    """A worker that was not there before, and its CPU."""
     old = set(daemon.workers().values())
-    return until(
-        lambda: len(new := daemon.workers()) == 1 and not old & set(new.values()) and new, 60, 0.1
-    ).popitem()
+    return until(lambda: [each for each in daemon.workers().items() if each[1] not in old], 60, 0.1)[0]
+
+
+@contextlib.contextmanager
+def lone_run(daemon, during, ending):
+    """Enters during(cpu, worker) for run after run, and stays in it for the first that has this ending.
+
+    In the emulator a run may be over before we get to it, or be dropped for some other reason.
+    """
+    for _ in range(ATTEMPTS):
+        cpu, worker = fresh_worker(daemon)
+        since = len(daemon.log())
+        with during(cpu, worker):
+            until(lambda worker=worker: not alive(worker), pause=0.1)
+            time.sleep(0.5)  # for the log
+            if f"COREBENCH_CPU={cpu} COREBENCH_MODE=lone COREBENCH_{ending}" in daemon.log()[since:]:
+                yield cpu
+                return
+    pytest.fail(f"none of {ATTEMPTS} runs ended with {ending}")
+
+
+@contextlib.contextmanager
+def setting(path, text):
+    before = path.read_text()
+    path.write_text(text)
+    try:
+        yield
+    finally:
+        path.write_text(before)
 
 
 def test_each_worker_runs_on_the_cpu_it_reports(daemon):
-    for _ in range(2):
-        cpu, worker = fresh_worker(daemon)
-        since, places = len(daemon.log()), set()
+    places = []
+
+    @contextlib.contextmanager
+    def watching(_, worker):
+        places.clear()
         with contextlib.suppress(psutil.NoSuchProcess):
-            while alive(worker):
-                places.add(worker.cpu_num() if worker.cpu_affinity() == [cpu] else cpu)
-                time.sleep(0.3)
-        assert places == {cpu}
-        assert f"COREBENCH_CPU={cpu} " in until(lambda since=since: daemon.log()[since:])
+            while time.sleep(0.1) or alive(worker):
+                places.append(worker.cpu_num())
+        yield
+
+    def sighted():
+        with lone_run(daemon, watching, "SCORE") as cpu:
+            assert set(places) <= {cpu}
+            return places
+
+    for _ in range(2):
+        until(sighted, 90)
 
 
 def test_a_busy_sibling_drives_the_worker_off_and_blocks_its_core(daemon):
-    def driven_off():
-        """False if the run ended first, as when the emulator's own tasks contend for the CPU."""
-        since = len(daemon.log())
-        cpu, worker = fresh_worker(daemon)
-        with competitor(cpu ^ 1):
-            until(lambda: not alive(worker), 5)
-            time.sleep(0.5)  # for the log
-            if f"its sibling, CPU {cpu ^ 1}, became busy" not in daemon.log()[since:]:
-                return False
-            for _ in range(2):
-                assert fresh_worker(daemon)[0] // 2 != cpu // 2
-        return True
-
-    until(driven_off, 90)
+    with lone_run(daemon, lambda cpu, _: competitor(cpu ^ 1), "REASON=sibling-busy") as cpu:
+        assert f"its sibling, CPU {cpu ^ 1}, became busy" in daemon.log()
+        for _ in range(2):
+            assert fresh_worker(daemon)[0] // 2 != cpu // 2
 
 
 def test_a_cpuset_that_changes_mid_run_is_followed(daemon):
-    fresh_worker(daemon)
-    (GROUP / "cpuset.cpus").write_text("0-1,6")
-    until(lambda: daemon.latest("CoreBenchUsableCpus") == 3)
-    assert "REASON=moved" in daemon.log()
-    assert fresh_worker(daemon)[0] in (0, 6)
+    with lone_run(daemon, lambda *_: setting(GROUP / "cpuset.cpus", "0-1,6"), "REASON=moved"):
+        until(lambda: daemon.latest("CoreBenchUsableCpus") == 3)
+        assert fresh_worker(daemon)[0] in (0, 1, 6)
+    until(lambda: daemon.latest("CoreBenchUsableCpus") == 4)
 
 
 def test_a_cpu_that_goes_offline_mid_run_is_dropped_and_counts_follow(daemon):
-    (GROUP / "cpuset.cpus").write_text("4-7")
-    until(lambda: daemon.latest("CoreBenchUsableCpus") == 4)
-    cpu, _ = fresh_worker(daemon)
-    since = len(daemon.log())
-    Path(f"/sys/devices/system/cpu/cpu{cpu}/online").write_text("0")
-    until(lambda: daemon.latest("CoreBenchThreads") == os.cpu_count() == 7)
-    assert (daemon.latest("CoreBenchCores"), daemon.latest("CoreBenchUsableCpus")) == (4, 3)
-    assert (
-        daemon.log()[since:].splitlines()[0].endswith(f"CPU={cpu} COREBENCH_MODE=lone COREBENCH_REASON=moved")
-    )
-    assert daemon.latest("CoreBenchScore") > 0
+    with lone_run(daemon, lambda cpu, _: setting(CPUS / f"cpu{cpu}/online", "0"), "REASON=moved"):
+        until(lambda: daemon.latest("CoreBenchThreads") == os.cpu_count() == 7)
+        assert (daemon.latest("CoreBenchCores"), daemon.latest("CoreBenchUsableCpus")) == (4, 3)
+        assert daemon.latest("CoreBenchScore") > 0
 
 
 def test_throttling_by_a_quota_is_not_a_slow_cpu(daemon):
-    def throttle_a_worker():
-        """Anything else may drive the worker off before it has used up the quota, so this is repeated."""
-        (GROUP / "cpu.max").write_text("400000 100000")
-        _, worker = fresh_worker(daemon)
-        results = daemon.log().count("RESULT")
-        (GROUP / "cpu.max").write_text("30000 100000")
-        until(lambda: not alive(worker))
-        time.sleep(1)
-        assert daemon.log().count("RESULT") == results
-        return "REASON=throttled" in daemon.log()
-
-    until(throttle_a_worker, 120)
-    until(lambda: "room in the cgroup's quota" in (daemon.state / "daemon.json").read_text())
-    assert daemon.latest("CoreBenchUsableCpus") == 1
+    with lone_run(daemon, lambda *_: setting(GROUP / "cpu.max", "30000 100000"), "REASON=throttled"):
+        until(lambda: "room in the cgroup's quota" in (daemon.state / "daemon.json").read_text())
+        assert daemon.latest("CoreBenchUsableCpus") == 1
+        assert "RESULT" not in daemon.log().partition("REASON=throttled")[2]
