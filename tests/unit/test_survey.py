@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from corebench.daemon import survey
 from corebench.history.estimate import estimate
-from corebench.history.repeats import folded
+from corebench.history.repeats import AGREEING_PASSES, PAUSE_S, folded, pause_s
 from corebench.measure.method import Speed
 from corebench.measure.runs import Mode, Sample
 from tests import fakes
@@ -26,10 +26,35 @@ def passed(number, compute, memory=1.0):
     return [run([0], Mode.LONE, 1), run([1], Mode.LONE, 1), run([0, 1], Mode.NODE, 0.9)]
 
 
+def passes(clocks):
+    return [each for number, clock in enumerate(clocks, 1) for each in passed(number, clock)]
+
+
+def pauses(clocks):
+    return [pause_s(passes(clocks[:count])) for count in range(1, len(clocks) + 1)]
+
+
+@given(st.floats(0.1, 10), st.lists(st.floats(0.997, 1), min_size=AGREEING_PASSES, max_size=AGREEING_PASSES))
+def test_a_steady_machine_of_any_speed_is_never_waited_for(speed, clocks):
+    assert pauses([speed * clock for clock in clocks]) == [0] * (AGREEING_PASSES - 1) + [None]
+
+
+def test_a_dip_is_waited_out():
+    assert pauses([1, 1, 1, 1, 0.95, 0.96, 0.94, 1, 1]) == [0] * 4 + [PAUSE_S] * 3 + [0, None]
+
+
+def test_passes_that_agreed_within_a_dip_no_longer_count_after_it():
+    assert pauses([0.95] * 5 + [1] * 6) == [0] * 10 + [None]
+
+
+def test_a_pass_that_lacks_the_fastest_core_is_no_dip():
+    assert pause_s([*passed(1, 1), *passed(2, 1)[1:]]) == 0
+
+
 @given(st.lists(st.floats(0.5, 1), max_size=10), st.integers(0, 10))
 def test_one_pass_outside_the_dips_is_enough(clocks, place):
     clocks.insert(place, 1.0)
-    history = folded([each for number, clock in enumerate(clocks, 1) for each in passed(number, clock)])
+    history = folded(passes(clocks))
     assert [each.total for each in history.results] == pytest.approx([100, 80, 162])
     assert estimate(history, NODE, 2).per_cpu == pytest.approx(81)
 
@@ -47,9 +72,9 @@ def test_the_spread_shows_a_clock_that_changed_halfway():
 @pytest.mark.parametrize(
     ("node", "quick", "whole_node", "expected"),
     [
-        (NODE, False, True, (13, 3)),
-        (NODE, False, False, (13, 2)),
-        (fakes.node(cores(4, 2)), False, True, (3, 6)),
+        (NODE, False, True, (14, 3)),
+        (NODE, False, False, (14, 2)),
+        (fakes.node(cores(4, 2)), False, True, (4, 6)),
         (fakes.node(cores(128, 2)), False, True, (1, 130)),
         (fakes.node(cores(8, 2), cores(8, first=16)), True, True, (1, 3)),
     ],

@@ -1,4 +1,4 @@
-"""One run, from the plan to the history and the log. The daemon and the surveys both go through here."""
+"""One run, from the plan to the history and the log. The daemon, `run` and the boot run all come here."""
 
 from __future__ import annotations
 

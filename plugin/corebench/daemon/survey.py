@@ -1,4 +1,4 @@
-"""Measures now and to the end, for `run` and the boot run, by the daemon's own rules of idleness."""
+"""Measures now and to the end, for `run`, by the daemon's own rules of idleness."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from corebench.daemon import planner
 from corebench.daemon.attempt import Attempt, attempt
 from corebench.daemon.planner import Round, View
 from corebench.history.estimate import unmeasured_kinds
-from corebench.history.repeats import folded
+from corebench.history.repeats import folded, pause_s
 from corebench.history.results import History
 from corebench.machine import activity
 from corebench.machine.node import Node
 from corebench.measure.runs import Mode, Run
 
 LOOK_S = 0.06  # a few clock ticks; a worker notices for itself if that was too short a look
-MAX_WORKERS = 52  # over all passes, if more than one: about 15 CPU-seconds
-MAX_PASSES = 13
+MAX_WORKERS = 56  # over all passes, if more than one: under 20 CPU-seconds
+MAX_PASSES = 14
 
 
 def plan(node: Node, quick: bool, whole_node: bool) -> tuple[int, int]:
-    """The passes, and the runs in each, if all is idle."""
+    """The most passes, and the runs in each, if all is idle."""
     full_cores = [len(kind.cores[0]) for kind in node.kinds if len(kind.cores[0]) > 1]
     if quick:
         return 1, len(node.kinds) + len(full_cores)
@@ -39,13 +39,16 @@ class Survey:
         self._cores(Round(1), lambda run: planner.is_first_of_its_kind(self._history, self._node, run))
         return self._finish()
 
-    def full(self, passes: int, whole_node: bool) -> History:
+    def full(self, passes: int, whole_node: bool, wait: Callable[[float], None]) -> History:
         for number in range(1, passes + 1):
             self._cores(Round(number), lambda _: True)
             if whole_node:
                 self._whole_node(number)
             if self._history.last_round < number:  # all is busy, or broken
                 break
+            if number == passes or (seconds := pause_s(self._history.results)) is None:
+                break
+            wait(seconds)
         return self._finish()
 
     def _whole_node(self, round_number: int) -> None:

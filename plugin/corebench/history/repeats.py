@@ -1,24 +1,53 @@
-"""Folds the repeats of a run into one result.
+"""Decides how long to repeat a pass, and folds the repeats of a run into one result.
 
-A shared host's clock dips for seconds at a time, and one short run may lie wholly within a dip.
+A shared host's clock has a flat ceiling, from which it dips for seconds or minutes at a time.
+Passes at the ceiling agree closely, and those within a dip do not.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from corebench.history.results import History, Result
 from corebench.measure.method import best_speed, gap
 from corebench.measure.runs import Sample
 
+AGREEING_PASSES = 6
+TOLERANCE = 0.004
+PAUSE_S = 3.5  # after a pass that fell short, so that the passes left may outlast the dip
+
+
+def pause_s(results: Sequence[Result]) -> float | None:
+    """How long to wait before the next pass. None once enough passes agree with the best."""
+    levels = _levels(results)
+    agree = [level >= (1 - TOLERANCE) * max(levels) for level in levels]
+    if sum(agree) >= AGREEING_PASSES:
+        return None
+    return 0.0 if agree[-1] else PAUSE_S
+
 
 def folded(results: Sequence[Result]) -> History:
     """One round, with one result for each run. Only for results taken within moments of each other."""
-    repeats: dict[object, list[Result]] = {}
+    return History(tuple(sorted(map(_result, _by_run(results)), key=lambda result: result.stamp.time)))
+
+
+def _by_run(results: Sequence[Result]) -> list[list[Result]]:
+    runs: dict[object, list[Result]] = {}
     for result in results:
-        repeats.setdefault((result.mode, result.stamp.origin, *result.samples), []).append(result)
-    return History(tuple(sorted(map(_result, repeats.values()), key=lambda result: result.stamp.time)))
+        runs.setdefault((result.mode, result.stamp.origin, *result.samples), []).append(result)
+    return list(runs.values())
+
+
+def _levels(results: Sequence[Result]) -> list[float]:
+    """Each pass's compute speed. Every run is held against its own best, since a pass may lack some."""
+    passes: dict[int, list[float]] = {result.stamp.round: [] for result in results}
+    for repeats in _by_run(results):
+        best = max(result.speed.compute for result in repeats)
+        for result in repeats:
+            passes[result.stamp.round].append(result.speed.compute / best)
+    return list(map(fmean, passes.values()))
 
 
 def _result(repeats: Sequence[Result]) -> Result:
