@@ -131,6 +131,26 @@ def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
     assert time.time() - measured <= 10
 
 
+def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
+    """Stands after the lightest tests, since it must wait for the load average to fall."""
+    until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.2, 240, pause=2)
+    pool.start(f"""{stock()}
+        use POLICY : Desktop
+        StartIdleTime = -2
+        KeyboardBusy = false
+        POLLING_INTERVAL = 1
+        UPDATE_INTERVAL = 2
+        COREBENCH_INTERVAL = 12""")
+    cluster = pool.submit(SLEEPER)
+    pool.running(cluster)
+    since, results = len((LOG_DIR / "StartLog").read_text()), pool.log().count("RESULT")
+    until(lambda: pool.log().count("RESULT") >= results + 4, 90, pause=2)
+    assert ads("condor_q", "-allusers", cluster, names=["JobStatus", "TotalSuspensions"]) == [
+        {"JobStatus": 2, "TotalSuspensions": 0}
+    ]
+    assert "-> Owner" not in (LOG_DIR / "StartLog").read_text()[since:]
+
+
 def test_a_hundred_reconfigs_and_a_bad_knob(pool):
     pool.start(stock() + "COREBENCH_INTERVAL = often").scored()
     daemon, files = pool.daemon(), pool.daemon().num_fds()
@@ -159,22 +179,3 @@ def test_a_stopped_startd_holds_nothing_up_and_a_dead_one_ends_us(pool):
         process.kill()
     until(lambda: not alive(daemon), 10)
     assert "HTCondor closed our output" in pool.log()
-
-
-def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
-    until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.2, 240, pause=2)
-    pool.start(f"""{stock()}
-        use POLICY : Desktop
-        StartIdleTime = -2
-        KeyboardBusy = false
-        POLLING_INTERVAL = 1
-        UPDATE_INTERVAL = 2
-        COREBENCH_INTERVAL = 12""")
-    cluster = pool.submit(SLEEPER)
-    pool.running(cluster)
-    since, results = len((LOG_DIR / "StartLog").read_text()), pool.log().count("RESULT")
-    until(lambda: pool.log().count("RESULT") >= results + 4, 90, pause=2)
-    assert ads("condor_q", "-allusers", cluster, names=["JobStatus", "TotalSuspensions"]) == [
-        {"JobStatus": 2, "TotalSuspensions": 0}
-    ]
-    assert "-> Owner" not in (LOG_DIR / "StartLog").read_text()[since:]
