@@ -148,6 +148,8 @@ def main(minutes):
         "Range across stacks, against DB12": span(db12) / span(stacks.values()),
     }
     table(["Ours is better by", "Ratio"], [[name, f"{ratio:.1f}x"] for name, ratio in ratios.items()])
+    print("Each `run`'s score, time and CPU time:")
+    print(*(f"{each.value:.1f}, {each.wall_s:.0f} s, {each.cpu_s:.1f} s" for each in full), sep="; ")
     print(f"Range across stacks: ours {span(stacks.values()):.1%}, DB12 {span(db12):.0%}")
     for name in ("KFlops", "Mips"):
         ours = median(json.loads(each.text)[f"CoreBench{name}"] for each in full)

@@ -49,11 +49,11 @@ def contestants():
     }
 
 
-def timed(command, cpu=None, keep=True):
+def timed(command, cpu=None, keep=True, **options):
     pinned = [] if cpu is None else ["taskset", "-c", str(cpu)]
     start = time.monotonic()
     with subprocess.Popen(
-        [*pinned, *command], stdout=subprocess.PIPE if keep else subprocess.DEVNULL, text=True
+        [*pinned, *command], stdout=subprocess.PIPE if keep else subprocess.DEVNULL, text=True, **options
     ) as process:
         text = process.stdout.read() if keep else ""
         _, status, usage = os.wait4(process.pid, 0)

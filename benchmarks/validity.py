@@ -1,28 +1,31 @@
-"""How well each benchmark predicts what a neighbour does to real programs.
-
-python -m benchmarks.validity [MINUTES to wait for the neighbour to have an effect]
-"""
+"""How well each benchmark predicts what slows real programs: python -m benchmarks.validity [MINUTES]."""
 
 import contextlib
+import ctypes
 import random
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, stdev
 
 from benchmarks.tools import CPU, OTHER_CPU, PEERS, contestants, table, timed
 
-TURNS = 3
-HURT = 0.9  # of their speed alone
-TRUTH = "the programs' mean"
+REPEATS = 3  # in each turn, of the programs and of our quick run; the peers take too long for that
+TRUTH = "Their geometric mean"
+ALONE = "alone"
 NEIGHBOURS = {
-    "memory": "import numpy as np\na = np.ones(1 << 26); b = a.copy()\nwhile True: np.copyto(b, a)",
-    "alone": None,
-    "busy": "while True: pass",
+    "A busy core": "print(flush=True)\nwhile True: pass",
+    "A memory-bound core": (
+        "import numpy as np\na = np.ones(1 << 26); b = a.copy(); print(flush=True)\n"
+        "while True: np.copyto(b, a)"
+    ),
 }
+PR_SET_SPECULATION_CTRL, PR_SPEC_STORE_BYPASS, PR_SPEC_DISABLE = 53, 0, 4
 SQL = (
     "create table t as with recursive n(i) as (select 1 union all select i + 1 from n limit 700000) "
     "select i, (i * 2654435761) % 1000003 k, hex(i * 7919) s from n; create index x on t(k); "
@@ -56,59 +59,77 @@ def programs(directory):
 
 @contextlib.contextmanager
 def neighbour(code):
-    with subprocess.Popen(["taskset", "-c", str(OTHER_CPU), sys.executable, "-c", code or ""]) as process:
-        time.sleep(1)
-        yield
-        process.kill()
+    """Gives a way to time a command beside it. Between such commands it is stopped."""
+
+    def beside(command, **options):
+        process.send_signal(signal.SIGCONT)
+        outcome = timed(command, CPU, **options)
+        process.send_signal(signal.SIGSTOP)
+        return outcome
+
+    pinned = ["taskset", "-c", str(OTHER_CPU), sys.executable, "-c", code]
+    with subprocess.Popen(pinned, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGSTOP)
+            yield beside
+        finally:
+            process.kill()
 
 
-def speed(command):
-    return 1 / timed(command, CPU, keep=False).wall_s
+def forbid_store_bypass():
+    """The mitigation of Spectre v4, for this process and its children: in effect, a weaker core."""
+    if ctypes.CDLL(None).prctl(PR_SET_SPECULATION_CTRL, PR_SPEC_STORE_BYPASS, PR_SPEC_DISABLE, 0, 0):
+        raise OSError("the kernel refused to disable speculative store bypass")
 
 
-def await_effect(program, deadline):
-    """On a VM, a neighbour hurts only while the host has both CPUs on one cache, which comes and goes."""
-    while time.monotonic() < deadline:
-        alone = speed(program)
-        with neighbour(NEIGHBOURS["memory"]):
-            if speed(program) < HURT**2 * alone:
-                return
-
-
-def turn(real, peers, ours):
-    """By neighbour and name, the share of its speed that each keeps."""
+def kept(command, is_program, conditions, chance):
+    """The share of its speed that a command keeps in each condition, tried back to back in any order."""
     speeds = {}
-    for condition, code in NEIGHBOURS.items():
-        with neighbour(code):
-            speeds[condition], scores = {}, []
-            for (name, program), peer in zip_longest(real.items(), peers):
-                speeds[condition][name] = speed(program)
-                scores.append(timed(ours, CPU).value)
-                if peer:
-                    speeds[condition][peer] = timed(peers[peer], CPU).value
-            speeds[condition]["ours"] = geometric_mean(scores)
-    alone = speeds.pop("alone")
-    kept = {each: {name: speeds[each][name] / alone[name] for name in alone} for each in speeds}
-    return {each: {**kept[each], TRUTH: geometric_mean(kept[each][name] for name in real)} for each in kept}
+    for name in chance.sample(list(conditions), len(conditions)):
+        outcome = conditions[name](command, keep=not is_program)
+        speeds[name] = 1 / outcome.wall_s if is_program else outcome.value
+    return {name: speeds[name] / speeds[ALONE] for name in conditions if name != ALONE}
 
 
-def main(patience_minutes):
-    commands, columns = contestants(), {}
-    peers, deadline = {name: commands[name] for name in PEERS}, time.monotonic() + 60 * patience_minutes
-    with tempfile.TemporaryDirectory() as directory:
-        real = programs(Path(directory))
-        for _ in range(TURNS):
-            await_effect(real["xz"], deadline)
-            for condition, kept in turn(real, peers, commands["run --quick"]).items():
-                columns.setdefault(condition + (", hurting" if kept[TRUTH] < HURT else ""), []).append(kept)
-    rows, every = [], [kept for turns in columns.values() for kept in turns]
-    for name in [*real, TRUTH, *peers, "ours"]:
-        means = [f"{geometric_mean(kept[name] for kept in turns):.2f}" for turns in columns.values()]
-        error = fmean(abs(kept[name] / kept[TRUTH] - 1) for kept in every)
-        rows.append([name, *means, "" if name in (*real, TRUTH) else f"{error:.1%}"])
-    headers = [f"{condition} ({len(turns)} of {TURNS} turns)" for condition, turns in columns.items()]
-    table(["Speed kept beside", *headers, "Mean error"], rows)
+def turn(real, peers, ours, conditions, chance):
+    """By name and condition. The short commands are spread between the long ones."""
+    found = {}
+    for (name, program), peer in zip_longest(real.items(), peers):
+        found[name] = [kept(program, True, conditions, chance) for _ in range(2)]
+        found.setdefault("Ours", []).append(kept(ours, False, conditions, chance))
+        if peer:
+            found[peer] = [kept(peers[peer], False, conditions, chance)]
+    shares = {name: together(each) for name, each in found.items()}
+    return {**shares, TRUTH: together([shares[name] for name in real])}
+
+
+def together(shares):
+    return {condition: geometric_mean(each[condition] for each in shares) for condition in shares[0]}
+
+
+def show(turns, real, benchmarks):
+    rows, truth = [], together([each[TRUTH] for each in turns])
+    for name in [*real, TRUTH, *benchmarks]:
+        means = together([each[name] for each in turns])
+        errors = {key: stdev(each[name][key] for each in turns) / len(turns) ** 0.5 for key in means}
+        miss = f"{fmean(abs(means[key] / truth[key] - 1) for key in truth):.1%}" * (name in benchmarks)
+        rows.append([name, *(f"{means[key]:.2f} ± {errors[key]:.2f}" for key in means), miss])
+    table([f"Speed kept, over {len(turns)} turns", *truth, "Mean error"], rows)
+
+
+def main(minutes):
+    commands, chance, turns = contestants(), random.Random(1), []
+    peers, end = {name: commands[name] for name in PEERS}, time.monotonic() + 60 * minutes
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
+        real, conditions = programs(Path(directory)), {ALONE: partial(timed, cpu=CPU)}
+        conditions.update({name: stack.enter_context(neighbour(code)) for name, code in NEIGHBOURS.items()})
+        if "thread vulnerable" in Path("/proc/self/status").read_text():  # so it is ours to switch
+            conditions["No store bypass"] = partial(timed, cpu=CPU, preexec_fn=forbid_store_bypass)
+        while time.monotonic() < end or len(turns) < 2:
+            turns.append(turn(real, peers, commands["run --quick"], conditions, chance))
+    show(turns, real, [*peers, "Ours"])
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 10)
+    main(float(sys.argv[1]) if sys.argv[1:] else 15)
