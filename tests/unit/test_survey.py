@@ -40,11 +40,11 @@ def test_a_steady_machine_of_any_speed_is_never_waited_for(speed, clocks):
 
 
 def test_a_dip_is_waited_out():
-    assert pauses([1, 1, 1, 1, 0.95, 0.96, 0.94, 1, 1]) == [0] * 4 + [PAUSE_S] * 3 + [0, None]
+    assert pauses([1, 1, 1, 0.95, 0.96, 0.94, 1, 1]) == [0] * 3 + [PAUSE_S] * 3 + [0, None]
 
 
 def test_passes_that_agreed_within_a_dip_no_longer_count_after_it():
-    assert pauses([0.95] * 5 + [1] * 6) == [0] * 10 + [None]
+    assert pauses([0.95] * 4 + [1] * 5) == [0] * 8 + [None]
 
 
 def test_a_pass_that_lacks_the_fastest_core_is_no_dip():
@@ -72,10 +72,10 @@ def test_the_spread_shows_a_clock_that_changed_halfway():
 @pytest.mark.parametrize(
     ("node", "quick", "whole_node", "expected"),
     [
-        (NODE, False, True, (14, 3)),
-        (NODE, False, False, (14, 2)),
-        (fakes.node(cores(4, 2)), False, True, (4, 6)),
-        (fakes.node(cores(128, 2)), False, True, (1, 130)),
+        (NODE, False, True, (11, 4)),
+        (NODE, False, False, (11, 2)),
+        (fakes.node(cores(4, 2)), False, True, (3, 7)),
+        (fakes.node(cores(128, 2)), False, True, (1, 131)),
         (fakes.node(cores(8, 2), cores(8, first=16)), True, True, (1, 3)),
     ],
 )

@@ -1,8 +1,8 @@
 """Measure this machine now: each idle core alone, one core of each kind with its
 siblings, and the whole node if it is idle. Busy cores are left alone; if all
 are busy, one is shared for under half a second and the result is provisional.
-A small machine is measured again until the results agree: for 6 s if its speed
-is steady, and for up to a minute, mostly waiting, if it is not.
+A small machine is measured again until the results agree: for 7 s if its speed
+is steady, and for about a minute, mostly waiting, if it is not.
 
 Needs no HTCondor configuration and no root, and stores nothing."""
 

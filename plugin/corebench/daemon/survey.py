@@ -16,8 +16,8 @@ from corebench.machine.node import Node
 from corebench.measure.runs import Mode, Run
 
 LOOK_S = 0.06  # a few clock ticks; a worker notices for itself if that was too short a look
-MAX_WORKERS = 56  # over all passes, if more than one: under 20 CPU-seconds
-MAX_PASSES = 14
+MAX_WORKERS = 66  # over all passes, if more than one: under 20 CPU-seconds
+MAX_PASSES = 11
 
 
 def plan(node: Node, quick: bool, whole_node: bool) -> tuple[int, int]:
@@ -25,7 +25,7 @@ def plan(node: Node, quick: bool, whole_node: bool) -> tuple[int, int]:
     full_cores = [len(kind.cores[0]) for kind in node.kinds if len(kind.cores[0]) > 1]
     if quick:
         return 1, len(node.kinds) + len(full_cores)
-    workers = [1] * len(node.cores) + full_cores + [node.usable_count] * whole_node
+    workers = [1] * len(node.cores) + full_cores + [node.usable_count] * (2 if whole_node else 0)
     return min(max(MAX_WORKERS // sum(workers), 1), MAX_PASSES), len(workers)
 
 
@@ -41,6 +41,8 @@ class Survey:
 
     def full(self, passes: int, whole_node: bool, wait: Callable[[float], None]) -> History:
         for number in range(1, passes + 1):
+            if whole_node:  # twice, since it gives the score that jobs match on
+                self._whole_node(number)
             self._cores(Round(number), lambda _: True)
             if whole_node:
                 self._whole_node(number)

@@ -14,9 +14,9 @@ from corebench.history.results import History, Result
 from corebench.measure.method import best_speed, gap
 from corebench.measure.runs import Sample
 
-AGREEING_PASSES = 6
+AGREEING_PASSES = 5
 TOLERANCE = 0.004
-PAUSE_S = 3.5  # after a pass that fell short, so that the passes left may outlast the dip
+PAUSE_S = 5.5  # after a pass that fell short, so that the passes left may outlast the dip
 
 
 def pause_s(results: Sequence[Result]) -> float | None:
