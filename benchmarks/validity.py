@@ -15,7 +15,6 @@ from statistics import fmean, geometric_mean, stdev
 
 from benchmarks.tools import CPU, OTHER_CPU, PEERS, contestants, table, timed
 
-REPEATS = 3  # in each turn, of the programs and of our quick run; the peers take too long for that
 TRUTH = "Their geometric mean"
 ALONE = "alone"
 NEIGHBOURS = {
