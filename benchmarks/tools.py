@@ -1,6 +1,7 @@
 """The contestants, and a job to put in their way."""
 
 import json
+import math
 import os
 import re
 import statistics
@@ -15,12 +16,19 @@ OURS = str(Path(sys.executable).with_name("condor_corebench"))
 CPU, OTHER_CPU = sorted(os.sched_getaffinity(0))[-1], sorted(os.sched_getaffinity(0))[0]
 STOCK = ("condor_kflops", "condor_mips")
 PEERS = (*STOCK, "DB12")
-DB12 = "import db12, logging; logging.disable(); print('DB12 =', db12.single_dirac_benchmark(1)['NORM'])"
+DB12 = """
+import logging, sys
+sys.path.insert(0, sys.argv[1])
+import db12
+logging.disable()
+print('DB12 =', db12.single_dirac_benchmark(1)['NORM'])
+"""
 JOB = """
 import os, select, sys, time
 print(flush=True)
-os.sched_setaffinity(0, {int(sys.stdin.readline())})
+place = int(sys.stdin.readline())
 wall, cpu = time.monotonic(), time.thread_time()
+os.sched_setaffinity(0, {place})
 while not select.select([0], [], [], 0)[0]: pass
 print(time.monotonic() - wall - (time.thread_time() - cpu))
 """
@@ -35,6 +43,10 @@ class Outcome:
     text: str
 
 
+def db12(python, folder=CHECKOUT / "build/db12"):
+    return [*python, "-Bc", DB12, folder]
+
+
 def contestants():
     root = subprocess.check_output([CHECKOUT / "tests/sandbox", "--root"], text=True).strip()
     found = {name: ["chroot", root, f"/usr/libexec/condor/{name}"] for name in STOCK}
@@ -43,13 +55,14 @@ def contestants():
             found[f"{name} 25"] = [path]
     return {
         **found,
-        "DB12": [sys.executable, "-c", DB12],
+        "DB12": db12([sys.executable]),
         "run --quick": [OURS, "run", "--quick", "--json"],
         "run": [OURS, "run", "--json"],
     }
 
 
-def timed(command, cpu=None, keep=True, **options):
+def timed(command, cpu=None, keep=True, check=True, **options):
+    """A command that fails raises or, without `check`, counts as one that never gives a figure."""
     pinned = [] if cpu is None else ["taskset", "-c", str(cpu)]
     start = time.monotonic()
     with subprocess.Popen(
@@ -57,7 +70,11 @@ def timed(command, cpu=None, keep=True, **options):
     ) as process:
         text = process.stdout.read() if keep else ""
         _, status, usage = os.wait4(process.pid, 0)
-        wall_s, process.returncode = time.monotonic() - start, status
+        wall_s, process.returncode = time.monotonic() - start, os.waitstatus_to_exitcode(status)
+    if process.returncode and check:
+        raise subprocess.CalledProcessError(process.returncode, command, text)
+    if process.returncode:
+        return Outcome(None, math.inf, math.inf, usage.ru_maxrss / 1024, text)
     figure = re.match(r"\w+ = (\S+)", text)
     value = json.loads(text).get("score") if text[:1] == "{" else figure and float(figure[1])
     return Outcome(value, wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, text)

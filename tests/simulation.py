@@ -99,6 +99,7 @@ class NoisyNode:
     """The health check on a node whose jobs come and go and whose clocks fall as it fills.
 
     The noise is a recording of real runs, replayed in order: a slow spell of seconds lasts for rounds.
+    A run that was rejected then is rejected again.
     """
 
     RECORDED = json.loads((Path(__file__).parent / "noise.json").read_text())
@@ -122,7 +123,8 @@ class NoisyNode:
             self.RECORDED[self._phase % len(self.RECORDED)],
             1 - self._drop * occupancy**self._shape,
         )
-        scores = {cpu: 100 * noise[cpu % 2] * clock * self.slowed.get(cpu, 1) for cpu in idle[:5]}
+        accepted = [cpu for cpu in idle[:5] if not isinstance(noise[cpu % 2], str)]
+        scores = {cpu: 100 * noise[cpu % 2] * clock * self.slowed.get(cpu, 1) for cpu in accepted}
         results = [fakes.result(1, [cpu], score, occupancy=occupancy) for cpu, score in scores.items()]
         self.health = health.review(self.health, results, set(), self.topology)
         return scores.keys()

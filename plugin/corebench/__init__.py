@@ -1,6 +1,6 @@
 """A per-core CPU benchmark for HTCondor workers."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 PROGRAM = "condor_corebench"
 
 

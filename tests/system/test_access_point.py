@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from corebench.condor import adtext
+from corebench.measure.method import METHOD
 from corebench.pool import threshold
 from tests import fakes
 from tests.system.pool import COMMAND, SLEEPER, script, sh, stock, until
@@ -12,10 +14,10 @@ from tests.system.pool import COMMAND, SLEEPER, script, sh, stock, until
 BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
 
 
-def scored(score):
+def scored(score, method=METHOD):
     """Config for a startd of known speed."""
-    names = ["CoreBenchScore", "CoreBenchPeakScore"]
-    return "".join(f"{name} = {score}\n" for name in names) + f"STARTD_ATTRS = {' '.join(names)}\n"
+    values = {"CoreBenchScore": score, "CoreBenchPeakScore": score, "CoreBenchMethod": method}
+    return adtext.lines(values) + f"STARTD_ATTRS = {' '.join(values)}\n"
 
 
 def advertise(scores, **others):
@@ -82,6 +84,24 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
     assert (found["score"], found["scores"]["fastest"], found["max_runtime_s"]) == (50, 120, 60)
     pool.process("condor_collector").kill()
     settles(big, 120, threshold.NO_COLLECTOR)
+
+
+def test_in_a_roll_out_a_low_score_of_the_other_method_is_not_the_slowest_tenth(pool):
+    pool.start(f"{stock()}{scored(50, 'cb2')}{sh(COMMAND, 'config', '--schedd')}", ours=False)
+    advertise({f"new{n}": 60.0 for n in range(3)}, CoreBenchMethod=METHOD)
+    advertise({"old": 20.0}, CoreBenchMethod="cb2")
+    until(lambda: report("pool")["machines"] == 5)
+    assert (report("pool")["min_decile"], report("pool")["other_methods"]) == (60, {"cb2": 2})
+    cluster = pool.submit(f"{BENCHMARK}\nrank = -CoreBenchScore")
+    until(lambda: pool.jobs(cluster, "MinDecile") == [{"MinDecile": 60}], pause=1)
+    ordinary = pool.submit("executable = /bin/true")
+    until(lambda: sh("condor_history", ordinary, "-af", "ClusterId"))  # the negotiator has passed ours by
+    assert pool.jobs(cluster, "JobStatus", "NumJobStarts") == [{"JobStatus": 1, "NumJobStarts": 0}]
+
+    pool.reconfigure(scored(45))
+    until(lambda: sh("condor_history", cluster, "-af", "MinDecile") == "45.0", 60, 1)
+    found = report("estimate", cluster)
+    assert (found["method"], found["scores"]["slowest"], found["max_runtime_s"]) == (METHOD, 45, None)
 
 
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):

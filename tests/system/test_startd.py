@@ -1,5 +1,6 @@
 """The daemon under a real startd."""
 
+import json
 import signal
 import time
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from corebench.daemon.journal import Event
+from corebench.machine.files import HOST
+from corebench.machine.node import identity, read_node
+from corebench.measure.method import METHOD
 from tests.system.pool import COMMAND, LOG_DIR, SLEEPER, ads, alive, journal, script, sh, stock, until
 
 FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
@@ -25,6 +29,27 @@ def test_defaults_with_the_real_stock_benchmarks(pool, journald):
     assert pool.daemon().username() == "condor"
     assert "waiting for" in sh(COMMAND, "status", user="alice")
     assert "ask as root" in sh("sh", "-c", f"{COMMAND} remeasure 2>&1", user="alice", check=False)
+
+
+def test_the_state_of_release_0_1_stays_and_alarms_nobody(pool):
+    node, state = read_node(HOST), Path("/var/tmp/released")
+    old = json.loads((Path(__file__).parents[1] / "unit/state-format-1.json").read_text())
+    # Far above any real speed, and as learnt with this very Python and numpy.
+    software = sh("python3", "-c", "from corebench.measure.kernels import *; print(software())", cwd="plugin")
+    old["health"].update(software=software, baselines={kind.name: {"0": [9.0] * 9} for kind in node.kinds})
+    old["health"].update(cpus=node.topology.cpus, smt_disabled=node.topology.smt_disabled)
+    imported = {"format": 1, "score": 40.0, "cpus": len(node.topology.cpus), "peak_score": 900.0}
+    sh("install", "-d", "-o", "condor", state)
+    for name, document in (("state.json", old), ("hepscore.json", imported)):
+        (state / name).write_text(json.dumps({**document, "hardware": identity(node)}))
+    knobs = f"COREBENCH_STATE_DIR = {state}\nCOREBENCH_INTERVAL = 5\nCOREBENCH_PUBLISH_HEPSCORE = true"
+    pool.start(stock() + knobs).measured()
+    until(lambda: json.loads((state / "state.json").read_text())["results"][-1]["round"] > 3, 90, pause=2)
+    expected = {"CoreBenchMethod": METHOD, "CoreBenchHealthy": True, "HEPSPEC": 40}
+    assert pool.slot(*expected) == expected
+    assert json.loads(sh(COMMAND, "status", "--json"))["earlier_results"] == {"cb2": len(old["results"])}
+    assert "hepscore-drift" not in sh(COMMAND, "doctor", "--json", check=False)
+    assert "STATE_TROUBLE" not in pool.log()
 
 
 def test_every_kind_of_slot_has_the_attributes_and_a_job_can_use_them(pool):

@@ -75,7 +75,7 @@ def test_the_published_ad():
         "CoreBenchPeakScore = 97.375\n"
         "CoreBenchLoadMeasured = false\n"
         "CoreBenchKFlops = 7266040\n"
-        "CoreBenchMips = 53960\n"
+        "CoreBenchMips = 61557\n"
         "CoreBenchThreads = 2\n"
         "CoreBenchCores = 2\n"
         "CoreBenchPackages = 1\n"

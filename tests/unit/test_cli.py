@@ -1,6 +1,4 @@
-import json
 import os
-from types import SimpleNamespace
 
 import classad2
 import pytest
@@ -8,7 +6,7 @@ import pytest
 import corebench as package
 from corebench.cli import display
 from corebench.cli.cores import describe_cores
-from corebench.cli.main import COMMANDS, main
+from corebench.cli.main import COMMANDS
 from corebench.condor import attributes
 from corebench.history.estimate import estimate
 from corebench.history.results import History
@@ -34,13 +32,8 @@ def test_a_quick_run_needs_no_configuration_and_stores_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_only_the_cpus_asked_for_are_measured(capsys, monkeypatch):
-    pauses = []
-    monkeypatch.setattr("corebench.cli.run.time", SimpleNamespace(sleep=pauses.append))
-    monkeypatch.setattr("sys.argv", ["condor_corebench", "run", "--json", "--cpus", str(CPU)])
-    assert main() == 0
-    assert sum(pauses) < 60
-    found = json.loads(capsys.readouterr().out)
+def test_only_the_cpus_asked_for_are_measured():
+    found = corebench_json("run", "--cpus", CPU)
     assert [core["cpus"] for core in found["cores"]] == [[CPU]]
     assert found["CoreBenchNodeScore"] == found["CoreBenchScore"]
 

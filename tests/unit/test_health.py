@@ -86,10 +86,11 @@ def test_what_is_no_fault(tmp_path):
     assert not any(patient.rounds(scores, 5) + patient.rounds({3: scores[3]}, 5))
 
 
-def test_a_neighbours_memory_traffic_is_no_fault():
+def test_a_neighbour_that_takes_memory_and_a_sibling_thread_is_no_fault():
     patient = Patient()
     starved = [
-        replace(result(1, [cpu], 100), samples={cpu: Sample(Speed(1, 0.2, 1, 1), 0)}) for cpu in range(4)
+        replace(result(1, [cpu], 100), samples={cpu: Sample(Speed(0.8, 0.2, 0.8, 0.8), 0, 1)})
+        for cpu in range(4)
     ]
     for _ in range(5):
         patient.health = health.review(patient.health, starved, set(), FOUR.topology)
@@ -154,7 +155,9 @@ def test_the_likely_cause_is_given_where_the_kernel_shows_one(tmp_path, files, c
 @pytest.mark.parametrize("seed", range(3))
 def test_with_real_noise_and_falling_clocks(seed):
     noisy = NoisyNode(seed)
-    assert not any(noisy.round() and noisy.ailment for _ in range(400))
+    for _ in range(400):
+        noisy.round()
+        assert not noisy.ailment
     for cpus in ([3], range(8)):
         noisy.slowed = dict.fromkeys(cpus, 0.85)
         assert noisy.rounds_until(True, cpus) <= 3

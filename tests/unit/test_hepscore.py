@@ -8,10 +8,14 @@ from hypothesis import strategies as st
 from corebench import BadInput, Failure
 from corebench.condor.startd import Slots
 from corebench.daemon.official import official_values
+from corebench.doctor import ours
+from corebench.doctor.verdicts import Finding, Unknown
 from corebench.history import hepscore
+from corebench.history.estimate import estimate
 from corebench.history.hepscore import Imported
 from corebench.machine.files import HOST
 from corebench.machine.topology import read_topology
+from corebench.measure.method import METHOD
 from tests import fakes
 from tests.commands import corebench, corebench_json
 from tests.fakes import cores, hepscore_report
@@ -72,11 +76,27 @@ def test_the_command_imports_and_a_refusal_loses_nothing(tmp_path):
     (path := tmp_path / "report.json").write_text(json.dumps(report))
     state = ("--state-dir", tmp_path / "state")
     assert corebench_json("hepscore", path, *state)["per_cpu"] == 20
+    assert hepscore.load(state[1]).method == METHOD
     path.write_text(json.dumps(report)[:50])
     assert "cut off" in corebench("hepscore", path, *state, status=2).stderr
     path.write_text('{"score": 5}')
     assert "bmkrun_report.json" in corebench("hepscore", path, *state, status=2).stderr
     assert corebench_json("hepscore", *state)["per_cpu"] == 20
+
+
+@pytest.mark.parametrize(
+    ("stored", "verdict"), [({"format": 1}, Unknown), ({"format": 2, "method": METHOD}, Finding)]
+)
+def test_an_import_outlasts_our_method_whose_change_is_no_drift(tmp_path, stored, verdict):
+    figures = {"score": 40.0, "cpus": 2, "hardware": "host", "peak_score": 100.0}
+    (tmp_path / "hepscore.json").write_text(json.dumps({**stored, **figures}))
+    imported, node = hepscore.load(tmp_path), fakes.node(cores(2))
+    assert (imported.per_cpu, imported.fits("host", node.topology)) == (20, True)
+    scores = estimate(fakes.history_of(node, fakes.result(1, [0], 70)), node, 2)
+    facts = SimpleNamespace(
+        imported=imported, hardware="host", local=SimpleNamespace(node=node, scores=scores)
+    )
+    assert list(map(type, ours.hepscore(facts))) == [verdict]
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,41 @@ def test_an_estimate_scales_only_cpu_time_and_the_limit_assumes_the_worst(tmp_pa
     assert "+MaxRuntime = 4080" in corebench(*arguments).stdout
 
 
+def estimate_in(tmp_path, method, machines):
+    trial = job(MachineAttrCoreBenchScore0=100, MachineAttrCoreBenchMethod0=method)
+    slots = [slot(name, score, CoreBenchMethod=name) for name, score in machines.items()]
+    return "estimate", "12", "--ads", saved(tmp_path, [trial]), "--machines", saved(tmp_path, slots, "slots")
+
+
+@pytest.mark.parametrize(("method", "seconds"), [("cb2", 400), ("cb3", 200)])
+def test_in_a_roll_out_an_estimate_keeps_to_the_trials_method_and_gives_no_unsafe_limit(
+    tmp_path, method, seconds
+):
+    arguments = estimate_in(tmp_path, method, {"cb2": 25, "cb3": 50})
+    found = corebench_json(*arguments)
+    assert (set(found["run_times_s"].values()), found["max_runtime_s"]) == ({seconds}, None)
+    out = corebench(*arguments).stdout
+    assert "+MaxRuntime" not in out
+    narrowed = corebench_json(*arguments, "--constraint", out.splitlines()[-1])
+    assert narrowed["max_runtime_s"] == 1.2 * seconds
+
+
+def test_a_job_recorded_by_release_0_1_is_estimated_while_the_pool_has_its_method_alone(tmp_path):
+    assert corebench_json(*estimate_in(tmp_path, None, {"cb2": 50}))["max_runtime_s"] == 240
+
+
+@pytest.mark.parametrize(
+    ("method", "machines", "cause"),
+    [
+        ("cb2", {"cb3": 50}, "scored by method cb2, and no machine is now"),
+        (None, {"cb3": 50}, "has no MachineAttrCoreBenchMethod0"),
+        (None, {"cb2": 25, "cb3": 50}, "has no MachineAttrCoreBenchMethod0"),
+    ],
+)
+def test_no_estimate_from_one_method_to_another(tmp_path, method, machines, cause):
+    assert cause in corebench(*estimate_in(tmp_path, method, machines), status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("ad", "cause"),
     [

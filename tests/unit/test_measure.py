@@ -1,36 +1,83 @@
 import math
 import os
+import re
+import time
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from corebench.machine.files import HOST
 from corebench.machine.node import read_node
-from corebench.measure import crew, guard, kernels
+from corebench.measure import crew, guard, kernels, worker
 from corebench.measure.guard import Clocks
-from corebench.measure.method import MEMORY, REFERENCE_NS, speed_of
+from corebench.measure.method import BUFFER_BYTES, COMPUTE_US, MEMORY_US, REFERENCE_NS, speed_of
 from corebench.measure.runs import Mode, Reason, Rejection, Run, Sample
-from corebench.measure.validation import validate
+from corebench.measure.validation import MIN_CALLS, validate
 from tests.fakes import write
 
-COMPUTE = [name for name in REFERENCE_NS if name != MEMORY]
+COMPUTE = [name for name in REFERENCE_NS if name not in MEMORY_US]
 
 
 def timings(factor=1.0, **others):
     return {name: [ns * factor] * 20 for name, ns in REFERENCE_NS.items()} | others
 
 
+def slowed(names, factor):
+    return timings(**{name: [REFERENCE_NS[name] * factor] * 20 for name in names})
+
+
+def flipped(answer, place, bit):
+    """With one bit wrong in the byte that lies at this share of its length."""
+    if isinstance(answer, list):
+        return flipped(np.array(answer), place, bit).tolist()
+    if isinstance(answer, bytes):
+        return flipped(np.frombuffer(answer, "u1"), place, bit).tobytes()
+    wrong = answer.copy()
+    wrong.view("u1")[int(place * answer.nbytes)] ^= 1 << bit
+    return wrong
+
+
+@pytest.fixture(scope="module")
+def proved():
+    """Kernels that have been through all their inputs."""
+    built = kernels.build()
+    assert built.keys() == REFERENCE_NS.keys()
+    for name, kernel in built.items():
+        for _ in range(2 * kernels.INPUTS):
+            assert kernel.is_right(kernel.function(kernel.next_input())), name
+    return built
+
+
 @pytest.mark.parametrize("name", REFERENCE_NS)
-def test_each_kernel_is_right_and_its_check_can_fail(name):
-    problem = kernels.build(4 << 20)[name]
-    result = problem.solve()
-    assert problem.check(result)
-    assert not problem.check(result), "an earlier call's answer passed"
-    result = problem.solve()
-    result.view("u1")[-1] ^= 1
-    assert not problem.check(result)
+@given(place=st.floats(0, 0.999), bit=st.integers(0, 7))
+def test_any_wrong_bit_is_noticed(proved, name, place, bit):
+    kernel = proved[name]
+    answer = kernel.function(kernel.next_input())
+    assert kernel.is_right(answer)
+    assert not kernel.is_right(flipped(answer, place, bit))
+
+
+@pytest.mark.parametrize("name", REFERENCE_NS)
+def test_a_cpu_that_is_wrong_from_the_first_call_is_noticed(name):
+    kernel = kernels.build()[name]
+    answer = kernel.function(kernel.next_input())
+    # The middle of a compressed stream, or a high bit of a number.
+    wrong = flipped(answer, 0.5 if isinstance(answer, bytes) else 6.5 / np.array(answer).nbytes, 3)
+    assert not kernel.is_right(wrong)
+    assert not kernel.is_right(wrong), "a wrong answer became the one to compare with"
+    assert kernel.is_right(answer)
+
+
+def test_the_buffer_is_16_mib_and_takes_no_huge_pages():
+    window = kernels.build()["stream"].next_input()
+    assert window.strides[0] * len(window) * kernels.INPUTS == BUFFER_BYTES == 16 << 20
+    maps = re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text())
+    [flags] = [flags for low, high, flags in maps if int(low, 16) <= window.ctypes.data < int(high, 16)]
+    assert "nh" in flags.split() or not Path("/sys/kernel/mm/transparent_hugepage").exists()
 
 
 @given(st.floats(0.01, 100))
@@ -39,38 +86,60 @@ def test_the_score_is_inverse_to_time(factor):
 
 
 @given(st.sampled_from(COMPUTE), st.floats(0.02, 50))
-def test_one_rewritten_kernel_does_not_move_the_score(name, factor):
-    speed = speed_of(timings(**{name: [REFERENCE_NS[name] * factor] * 20}))
-    assert speed == pytest.approx((1, 1, 1, 1))
+def test_one_rewritten_kernel_moves_the_score_by_under_3_percent(name, factor):
+    assert speed_of(slowed([name], factor)).score == pytest.approx(100, rel=0.03)
 
 
-def test_beside_a_sibling_the_typical_call_counts_and_not_the_luckiest():
-    mixed = {name: [ns, 1.6 * ns, 1.6 * ns] * 8 for name, ns in REFERENCE_NS.items()}
-    assert validate(0, mixed).speed.compute == pytest.approx(1)
-    assert validate(0, mixed, with_siblings=True).speed.score == pytest.approx(62.5)
+@pytest.mark.parametrize("kind", COMPUTE_US)
+def test_each_kind_of_work_counts_for_a_fifth(kind):
+    assert speed_of(slowed(COMPUTE_US[kind], 1.4)).compute == pytest.approx(1.4**-0.2)
 
 
-def test_a_collapse_of_bandwidth_does():
-    speed = speed_of(timings(**{MEMORY: [REFERENCE_NS[MEMORY] * 10] * 20}))
-    assert speed.score == pytest.approx(100 / (0.9 + 0.1 * 10))
+def test_the_score_takes_the_mean_call_and_health_the_fastest():
+    sample = validate(0, {name: [ns, ns, 1.75 * ns] * 8 for name, ns in REFERENCE_NS.items()})
+    assert (sample.speed.score, sample.fastest) == pytest.approx((80, 1))
 
 
-def test_memory_calls_that_hit_a_cache_do_not_flatter_it():
-    ns = REFERENCE_NS[MEMORY]
-    assert speed_of(timings(**{MEMORY: [ns / 3, ns, ns] * 8})).score == pytest.approx(100)
+def test_a_collapse_of_memory_counts_in_full():
+    assert speed_of(slowed(MEMORY_US, 10)).score == pytest.approx(100 / (0.9 + 0.1 * 10))
+
+
+@pytest.mark.parametrize("name", MEMORY_US)
+def test_latency_and_bandwidth_each_count(name):
+    assert speed_of(slowed([name], 4)).score < 95
 
 
 @pytest.mark.parametrize("garbage", [0, -1, math.nan, math.inf])
 def test_impossible_times_are_rejected_with_the_value(garbage):
-    verdict = validate(3, timings(histogram=[35_000] * 19 + [garbage]))
+    verdict = validate(3, timings(np_mask=[35_000] * 19 + [garbage]))
     assert (verdict.reason, verdict.cpu) == (Reason.BAD_TIMING, 3)
-    assert f"histogram took {garbage} ns" in verdict.detail
+    assert f"np_mask took {garbage} ns" in verdict.detail
 
 
 def test_too_few_clean_calls_and_a_changing_speed_are_rejected():
-    assert validate(0, timings(remainder=[48_000] * 3)).reason is Reason.DISTURBED
-    ramp = {name: [ns * 1.3] * 10 + [ns] * 10 for name, ns in REFERENCE_NS.items()}
+    assert validate(0, timings(np_interp=[48_000] * 3)).reason is Reason.DISTURBED
+    ramp = {name: [ns * 2.1] * 10 + [ns] * 10 for name, ns in REFERENCE_NS.items()}
     assert validate(0, ramp).reason is Reason.UNSTEADY
+
+
+def test_a_sibling_that_wakes_halfway_lowers_the_score_and_shows_in_the_spread():
+    sample = validate(0, {name: [ns] * 10 + [ns * 1.5] * 10 for name, ns in REFERENCE_NS.items()})
+    assert (sample.speed.score, sample.spread) == pytest.approx((80, 0.2))
+
+
+@pytest.mark.parametrize(
+    ("calls", "spent_s", "allowed_s", "done"),
+    [
+        (2 * MIN_CALLS, 0.1, 2, True),
+        (99, 0.09, 2, False),
+        (MIN_CALLS, 0.1, 2, False),
+        (MIN_CALLS, 0.05, 0.05, True),
+        (MIN_CALLS - 1, 0.05, -0.2, False),  # beside a job, after a slow import of numpy
+        (0, worker.MAX_TIMED_S, 0.05, True),
+    ],
+)
+def test_when_timing_ends(calls, spent_s, allowed_s, done):
+    assert worker.is_timed({"one": [1] * calls, "other": [1] * 99}, spent_s, 0.1, allowed_s) is done
 
 
 @given(
@@ -139,18 +208,28 @@ def shared():
 
 
 def test_a_wrong_answer_in_a_real_worker_is_rejected(shared, monkeypatch):
-    right = kernels.square_root()
-    monkeypatch.setattr(kernels, "square_root", lambda: right._replace(answer=right.answer + 1))
+    monkeypatch.setattr(np, "logaddexp", np.maximum)
     run, node = shared
     assert crew.measure(run, node) == Rejection(
-        Reason.WRONG_ANSWER, "square_root gave a wrong answer", run.cpus[0]
+        Reason.WRONG_ANSWER, "np_logaddexp gave a wrong answer", run.cpus[0]
     )
 
 
 def test_a_worker_that_raises_says_why(shared, monkeypatch):
-    monkeypatch.setattr(kernels, "stream", lambda size: bytearray(-1))
+    monkeypatch.setattr(kernels, "build", lambda: bytearray(-1))
     rejection = crew.measure(*shared)
     assert (rejection.reason, rejection.detail) == (Reason.CRASHED, "ValueError: negative count")
+
+
+def test_a_slow_start_beside_a_job_still_gives_a_result(shared, monkeypatch):
+    def slowly(build=kernels.build):
+        while time.process_time() < worker.SHARED_CPU_S + 0.1:
+            pass
+        return build()
+
+    monkeypatch.setattr(kernels, "build", slowly)
+    run, node = shared
+    assert crew.measure(run, node).samples.keys() == set(run.cpus)
 
 
 def test_a_cpu_that_is_gone_is_not_a_failure(shared):
@@ -159,5 +238,5 @@ def test_a_cpu_that_is_gone_is_not_a_failure(shared):
 
 def test_no_run_takes_more_than_a_share_of_free_memory(shared, tmp_path):
     run, node = shared
-    tight = replace(node, root=write(tmp_path, {"proc/meminfo": "MemAvailable: 150000 kB"}))
+    tight = replace(node, root=write(tmp_path, {"proc/meminfo": "MemAvailable: 90000 kB"}))
     assert crew.measure(run, tight).reason is Reason.NO_MEMORY

@@ -10,6 +10,7 @@ from corebench import BadInput
 from corebench.condor import adfile
 from corebench.condor.adtext import Expression
 from corebench.pool import machines, report, threshold
+from corebench.pool.threshold import Threshold
 from tests.commands import corebench, corebench_json
 from tests.fakes import long_text, slot
 
@@ -104,6 +105,46 @@ def test_the_machines_that_need_a_look(dump):
         *[("slow", "slow"), ("ill", "unhealthy"), ("gone", "stale"), ("half", "miscounted")],
         *[("bare", "not running us"), ("bare", "invalid KFlops")],
     }
+
+
+def scored_by(method, scores):
+    return [slot(f"{method}-{n}", float(score), CoreBenchMethod=method) for n, score in enumerate(scores)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ranked", "slow"),
+    [
+        ([100] * 9, [70] * 2, ("cb2", 100, 100, {"cb3": 2}), []),
+        ([100, 100, 80], [70] * 3, ("cb3", 70, 70, {"cb2": 3}), ["cb2-2"]),
+        ([20], [70, 70, 70, 50], ("cb3", 50, 70, {"cb2": 1}), ["cb3-3"]),
+    ],
+)
+def test_scores_of_different_methods_are_never_compared(dump, old, new, ranked, slow):
+    found = summary(dump(scored_by("cb2", old) + scored_by("cb3", new)))
+    assert (found.method, found.min_decile, found.fastest, found.other_methods) == ranked
+    assert [(each.kind, each.machine) for each in found.attention] == [("slow", name) for name in slow]
+    assert [(each.method, each.machines) for each in found.models] == [("cb2", len(old)), ("cb3", len(new))]
+    assert (
+        found.machines
+        == len(old + new)
+        == sum(each.machines for each in found.histogram) + min(len(old), len(new))
+    )
+
+
+def test_the_report_says_which_method_it_ranks(dump, tmp_path):
+    ads = dump(scored_by("cb2", [100]) + scored_by("CB3", [70]) + scored_by("cb3", [70, 71])[1:])
+    out = corebench("pool", "--ads", ads, "--plot", tmp_path / "pool.png").stdout
+    assert "for method cb3. They leave out 1 machine with method cb2" in " ".join(out.split())
+    assert "Test CPU (cb2)" in out
+
+
+def test_a_host_with_glideins_of_both_methods_has_the_score_of_one(dump):
+    startds = [
+        slot("host", score, Name=f"slot1@glidein{score}@host", CoreBenchMethod=method)
+        for score, method in ((40, "cb2"), (70, "cb3"))
+    ]
+    [machine] = machines.from_file(dump(startds), None)
+    assert (machine.score, machine.method, machine.cpus) == (70, "cb3", 16)
 
 
 @given(st.lists(st.floats(1e-3, 2e9), min_size=1, max_size=30))
@@ -220,6 +261,39 @@ def decide(slots, *jobs):
     return threshold.decide(list(classad2.parseAds(long_text(ads))), offers, names)
 
 
+@given(st.lists(st.tuples(st.sampled_from(["cb2", "cb3"]), st.integers(1, 200)), min_size=1, max_size=25))
+def test_in_a_roll_out_a_job_matches_the_slowest_tenth_of_one_method_and_nothing_else(pool):
+    slots = [slot(f"m{n}", float(score), CoreBenchMethod=method) for n, (method, score) in enumerate(pool)]
+    [found] = decide(slots, {})
+    by_method = {name: sorted(score for method, score in pool if method == name) for name in ("cb3", "cb2")}
+    method = max(by_method, key=lambda name: len(by_method[name]))
+    tenth = by_method[method][math.ceil(len(by_method[method]) / 10) - 1]
+    job = classad2.ClassAd(
+        f"[MinDecile = {found.expression}; Requirements = TARGET.CoreBenchScore <= MY.MinDecile]"
+    )
+    offers = classad2.parseAds(long_text({**each, "Requirements": True} for each in slots))
+    assert [job.symmetricMatch(offer) for offer in offers] == [
+        name == method and score <= tenth for name, score in pool
+    ]
+    assert job.eval("MinDecile") == tenth
+    assert decide(slots, {"MinDecile": Expression(found.expression), "MinDecileReason": found.reason}) == {}
+
+
+def test_the_method_is_chosen_among_the_machines_that_can_run_the_job():
+    slots = [*scored_by("cb3", [50, 60]), slot("big", 90.0, Memory=512, CoreBenchMethod="cb2")]
+    found = decide(slots, {}, {"RequestMemory": 256})
+    assert [(each.score, each.only_method, ids) for each, ids in found.items()] == [
+        (50, "cb3", ["1.0"]),
+        (90, "cb2", ["1.1"]),
+    ]
+
+
+def test_a_method_from_an_ad_stays_text_in_the_threshold():
+    odd = slot("odd", 50.0, CoreBenchMethod=Expression(r'"x\", 1, 9999)//"'))
+    [found] = decide([odd, {**odd, "Machine": "other"}, *scored_by("cb3", [70])], {})
+    assert classad2.ExprTree(found.expression).eval(classad2.ClassAd()) == 50
+
+
 def test_each_job_gets_the_slowest_tenth_of_the_machines_it_could_run_on():
     busy_and_big = slot("big", 200.0, Memory=0, TotalSlotMemory=512, PartitionableSlot=True)
     private = slot("private", 1.0, Requirements=Expression('TARGET.Owner =?= "bob"'))
@@ -230,16 +304,18 @@ def test_each_job_gets_the_slowest_tenth_of_the_machines_it_could_run_on():
         {"Owner": "bob"},
         {"RequestMemory": 999},
     ) == {
-        (20.0, threshold.FOUND): ["1.0", "1.2"],
-        (200.0, threshold.FOUND): ["1.1"],
-        (None, threshold.NO_MATCH): ["1.3"],
+        Threshold(20.0, threshold.FOUND): ["1.0", "1.2"],
+        Threshold(200.0, threshold.FOUND): ["1.1"],
+        Threshold(None, threshold.NO_MATCH): ["1.3"],
     }
 
 
 def test_only_jobs_that_differ_are_edited_and_none_loses_its_threshold():
     current = {"MinDecile": 10.0, "MinDecileReason": threshold.FOUND}
     assert decide(TEN, current) == {}
-    assert decide(None, current) == {(None, threshold.NO_COLLECTOR): ["1.0"]}
+    assert decide(None, current) == {Threshold(None, threshold.NO_COLLECTOR): ["1.0"]}
     assert decide(None, {**current, "MinDecileReason": threshold.NO_COLLECTOR}) == {}
-    assert decide([], {}) == {(None, threshold.NO_SCORES): ["1.0"]}
-    assert decide([slot(f"m{n}", 70.0) for n in range(9)], current) == {(70.0, threshold.FOUND): ["1.0"]}
+    assert decide([], {}) == {Threshold(None, threshold.NO_SCORES): ["1.0"]}
+    assert decide([slot(f"m{n}", 70.0) for n in range(9)], current) == {
+        Threshold(70.0, threshold.FOUND): ["1.0"]
+    }

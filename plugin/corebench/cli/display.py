@@ -101,7 +101,7 @@ def _summary(values: Mapping[str, Any], offered: int) -> str:
     scores = {
         attributes.SCORE: f"per CPU with {count(offered, 'CPU')} busy ({how})",
         attributes.NODE_SCORE: "their total",
-        attributes.PEAK_SCORE: f"one idle core; the reference CPU is {REFERENCE_SCORE}",
+        attributes.PEAK_SCORE: f"one idle core; the reference core is {REFERENCE_SCORE}",
     }
     rows = [
         *((name, _figure(values[name]), words) for name, words in scores.items()),

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 from corebench import BadInput, Failure
 from corebench.cli import options
-from corebench.cli.words import clock, columns, wrapped
+from corebench.cli.words import by_method, clock, columns, wrapped
+from corebench.condor.attributes import METHOD_ID
 from corebench.pool import jobs, runtime
 
 
@@ -49,6 +50,12 @@ def _show(job: str, trial: runtime.Trial, found: runtime.Estimate) -> None:
         for name, score in found.scores.items()
     ]
     print("", columns(["Machine", ">Score", ">Run time"], rows), "", sep="\n")
+    if found.max_runtime_s is None:
+        why = f"These times leave out {by_method(found.other_methods)}, whose scores do not compare"
+        print(wrapped(f"{why} with the job's. They may be slower, so no MaxRuntime is safe."))
+        print(wrapped("For a limit, give this to --constraint, and add it to the job's requirements:"))
+        print(f'    {METHOD_ID} == "{trial.method}"')
+        return
     span = f"from that machine's best ({trial.peak_score:.1f}) to the pool's worst ({found.slowest_kind:.1f})"
     print(f"+MaxRuntime = {found.max_runtime_s}")
     print(wrapped(f"That is {clock(found.max_runtime_s)}: {span}, plus {runtime.MARGIN - 1:.0%}."))

@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from corebench.cli import options
-from corebench.cli.words import columns, count, wrapped
+from corebench.cli.words import by_method, columns, count, wrapped
 from corebench.condor.adtext import plain
 from corebench.pool import plot
 from corebench.pool.report import Bin, Concern, Model, Report, report
@@ -46,10 +46,15 @@ def _show(found: Report) -> None:
     print(f"{found.machines:,} of {count(found.seen, 'machine')} with a valid score")
     if found.machines:
         print(f"{found.cpus:,.0f} CPUs, worth {found.capacity:,.0f} reference cores")
+        if found.other_methods:
+            others = (
+                f"They leave out {by_method(found.other_methods)}, whose scores do not compare with these."
+            )
+            print(wrapped(f"The next line and the histogram are for method {found.method}. {others}"))
         print(f"Slowest {found.slowest:.1f}, MinDecile {found.min_decile:.1f}, ", end="")
         print(f"median {found.median:.1f}, fastest {found.fastest:.1f}")
         _show_histogram(found.histogram)
-        _show_models(found.models)
+        _show_models(found.models, mixed=bool(found.other_methods))
     for kind, concerns in groupby(found.attention, lambda concern: concern.kind):
         _show_concerns(kind, list(concerns))
 
@@ -63,10 +68,11 @@ def _show_histogram(bins: list[Bin]) -> None:
     print("\n" + columns([">Score", ">Machines", ""], rows))
 
 
-def _show_models(models: list[Model]) -> None:
+def _show_models(models: list[Model], mixed: bool) -> None:
     common = set(sorted(models, key=lambda each: -each.machines)[:SHOWN_MODELS])
     rows = [
-        [plain(each.model, 36), f"{each.machines:,}", f"{each.cpus:,.0f}"]
+        [f"{plain(each.model, 30)} ({each.method})" if mixed else plain(each.model, 36)]
+        + [f"{each.machines:,}", f"{each.cpus:,.0f}"]
         + [f"{score:.1f}" for score in (each.slowest, each.median, each.fastest)]
         for each in models
         if each in common

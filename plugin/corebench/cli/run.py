@@ -1,8 +1,7 @@
 """Measure this machine now: each idle core alone, one core of each kind with its
 siblings, and the whole node if it is idle. Busy cores are left alone; if all
-are busy, one is shared for under half a second and the result is provisional.
-A small machine is measured again until the results agree: for 7 s if its speed
-is steady, and for about a minute, mostly waiting, if it is not.
+are busy, one is shared for about half a second and the result is provisional.
+The scores are those that a newly started daemon would publish.
 
 Needs no HTCondor configuration and no root, and stores nothing."""
 
@@ -12,7 +11,6 @@ import argparse
 import contextlib
 import json
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -27,8 +25,6 @@ from corebench.history.results import History
 from corebench.machine.files import HOST, brief_list, parse_list
 from corebench.machine.node import Node, read_node
 from corebench.measure.runs import Rejection
-
-MEASURING = "Measuring"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,22 +69,16 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _measure(node: Node, quick: bool, whole_node: bool) -> tuple[History, list[Rejection]]:
     rejections = []
-    passes, runs = survey.plan(node, quick, whole_node)
-    with _progress(passes * runs) as show:
+    with _progress(survey.count_runs(node, quick, whole_node)) as advance:
 
         def note(done: Attempt) -> None:
             if done.rejection:
                 rejections.append(done.rejection)
             else:
-                show(MEASURING, 1)
-
-        def wait(seconds: float) -> None:
-            if seconds:
-                show("Waiting for the speed to steady", 0)
-                time.sleep(seconds)
+                advance()
 
         surveying = survey.Survey(node, note)
-        return surveying.quick() if quick else surveying.full(passes, whole_node, wait), rejections
+        return surveying.quick() if quick else surveying.full(whole_node), rejections
 
 
 def _narrowed(node: Node, text: str) -> Node:
@@ -101,9 +91,9 @@ def _narrowed(node: Node, text: str) -> Node:
 
 
 @contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[str, int], None]]:
+def _progress(total: int) -> Iterator[Callable[[], None]]:
     if not sys.stderr.isatty():
-        yield lambda *_: None
+        yield lambda: None
         return
     from rich.progress import Progress
 
@@ -111,6 +101,6 @@ def _progress(total: int) -> Iterator[Callable[[str, int], None]]:
 
     # Redrawn between runs only: a refresh thread would disturb the workers.
     with Progress(console=display.console(stderr=True), auto_refresh=False, transient=True) as bar:
-        task = bar.add_task(MEASURING, total=total)
+        task = bar.add_task("Measuring", total=total)
         bar.refresh()
-        yield lambda text, runs: bar.update(task, description=text, advance=runs, refresh=True)
+        yield lambda: bar.update(task, advance=1, refresh=True)

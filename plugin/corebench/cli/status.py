@@ -32,6 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
     cores = describe_cores(local.loaded.history, local.node, local.offered, {})
     latest = latest_by_core(local.loaded.history, local.node.topology)
     times = [result.stamp.time for core, result in latest.items() if local.node.usable.intersection(core)]
+    earlier = {method: len(each.results) for method, each in local.loaded.history.earlier.items()}
     if arguments.json:
         details = {
             attributes.REPLACED: local.daemon and local.daemon.replaced,
@@ -41,6 +42,7 @@ def main(arguments: argparse.Namespace) -> int:
             "coverage": len(times) / max(1, len(cores)),
             "state_dir": str(directory),
             "state_problem": local.loaded.problem,
+            "earlier_results": earlier,
             "cores": list(map(vars, cores)),
         }
         print(json.dumps({**values, **details}))
@@ -54,6 +56,10 @@ def main(arguments: argparse.Namespace) -> int:
             "Health": ailment or "no finding",
             "Replaces": local.daemon.replaced if local.daemon else "",
             "State": local.loaded.problem or str(directory),
+            "Earlier": "; ".join(
+                f"{count(number, 'result')} of method {method}, kept but not used"
+                for method, number in earlier.items()
+            ),
         }
         print("", *(wrapped(text, f"{label:<10}") for label, text in rows.items() if text), sep="\n")
     return int(status in (Status.STALE, Status.FAILED) or bool(ailment))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from corebench.condor.adtext import plain
 
@@ -12,6 +12,10 @@ WIDTH = 80
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def by_method(machines: Mapping[str, int]) -> str:
+    return " and ".join(f"{count(number, 'machine')} with method {name}" for name, number in machines.items())
 
 
 def duration(seconds: float) -> str:

@@ -8,6 +8,7 @@ from corebench import Failure
 from corebench.condor.attributes import (
     APEL_SPECS,
     HEALTHY,
+    METHOD_ID,
     PEAK_SCORE,
     SCORE,
     STATUS,
@@ -61,7 +62,7 @@ def schedd_snippet(command: str) -> str:
     return f"""\
 # htcondor-corebench on an access point. Run `condor_restart -schedd` after adding this.
 # Record the machine's speed in each job, for `condor_corebench estimate` and `jobs`.
-SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {APEL_SPECS}
+SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {METHOD_ID} {APEL_SPECS}
 
 # +BenchmarkJob = True runs only on the slowest tenth of the machines that could run it.
 # {REASON} is in the clause so that condor_q -better-analyze shows it.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from corebench.daemon.journal import Event, Journal
@@ -45,6 +46,8 @@ class Keeper:
         self._writable = self._owned and loaded.writable
         if loaded.history.last_round >= self.history.last_round:
             self.history = loaded.history
+        else:
+            self.history = replace(self.history, earlier={**loaded.history.earlier, **self.history.earlier})
         if loaded.problem:
             self._trouble(loaded.problem)
         if self.history.results and (loaded.problem or self.history is not loaded.history):

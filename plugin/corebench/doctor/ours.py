@@ -8,6 +8,7 @@ from corebench.condor.cronjobs import CronJob
 from corebench.daemon.journal import FILE_NAME
 from corebench.doctor.facts import Facts
 from corebench.doctor.verdicts import Finding, Fine, Unknown, Verdicts
+from corebench.measure.method import METHOD
 
 LOG = f"`journalctl -t {PROGRAM}` (or $(LOG)/{FILE_NAME})"
 DRIFT = 0.10
@@ -125,6 +126,11 @@ def hepscore(facts: Facts) -> Verdicts:
     elif not imported.fits(facts.hardware, facts.local.node.topology):
         evidence = f"it was for {imported.cpus} CPUs of {imported.hardware}, so it is not published"
         yield Finding("hepscore-drift", problem, evidence, remedy)
+    elif imported.method != METHOD:
+        yield Unknown(
+            "drift since the HEPScore23 import: our method has changed since. The result stays in force; "
+            "import the same report again to watch for drift from now on"
+        )
     elif not (imported.peak_score and scores and not scores.provisional):
         yield Unknown("drift since the HEPScore23 import: there is no score of ours from both then and now")
     elif abs(scores.peak.score / imported.peak_score - 1) > DRIFT:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from corebench.machine.files import Cpus
 
@@ -41,6 +41,10 @@ class Health:
     smt_disabled: bool = False
     presence: Evidence = field(default_factory=Evidence)  # 0 for a round that missed some of them
     cause: str = ""
+
+    def without_speeds(self) -> Health:
+        """What still holds under another method: wrong answers, lost CPUs, and cores accepted as slow."""
+        return replace(self, software="", baselines={}, kinds={}, cores={}, cause="")
 
     @property
     def suspects(self) -> frozenset[int]:

@@ -1,7 +1,7 @@
 """Judges each finished round: a slow core, a slow node, lost CPUs, wrong answers. Pure.
 
 A false alarm can drain a pool, so every doubt is settled in the node's favour:
-- Only the compute kernels count. Memory traffic of neighbours is not the CPU's fault.
+- Only the compute kernels' fastest calls count. What neighbours take is not the CPU's fault.
 - A core is compared with its own kind, and allowed for where its rated clock is lower.
 - A result is compared with a past at least as full, since clocks fall as a node fills.
 - Boot runs and provisional results are neither judged nor learnt from.
@@ -95,7 +95,7 @@ def _review_kind(health: Health, kind: Kind, results: Sequence[Result]) -> Healt
 
     def speed(result: Result, beside_khz: int = typical_khz) -> float:
         rating = min(1.0, kind.rated_khz[result.cpu] / beside_khz) if beside_khz else 1.0
-        return result.speed.compute / rating / health.accepted.get(result.cpu, 1.0)
+        return result.fastest / rating / health.accepted.get(result.cpu, 1.0)
 
     def to_past(result: Result) -> float | None:
         expected = _expected(baseline, result.occupancy)
@@ -103,7 +103,7 @@ def _review_kind(health: Health, kind: Kind, results: Sequence[Result]) -> Healt
 
     def to_peers(result: Result) -> float | None:
         ratios = [
-            speed(result, kind.rated_khz.get(peer.cpu, 0)) / peer.speed.compute
+            speed(result, kind.rated_khz.get(peer.cpu, 0)) / peer.fastest
             for peer in trusted
             if peer.cpu != result.cpu and _step(peer.occupancy) >= _step(result.occupancy) - 1
         ]
@@ -125,7 +125,7 @@ def _review_kind(health: Health, kind: Kind, results: Sequence[Result]) -> Healt
         step = _step(middle.occupancy)
         baseline = {
             **baseline,
-            step: (*baseline.get(step, ()), round(middle.speed.compute, 4))[:FULL_BASELINE],
+            step: (*baseline.get(step, ()), round(middle.fastest, 4))[:FULL_BASELINE],
         }
     return replace(
         health,

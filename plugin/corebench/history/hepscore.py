@@ -13,8 +13,9 @@ from corebench import BadInput, Failure
 from corebench.condor.values import positive
 from corebench.history.store import replace_file
 from corebench.machine.topology import Topology
+from corebench.measure.method import FIRST_METHOD, METHOD
 
-FILE, FORMAT = "hepscore.json", 1
+FILE, FORMAT = "hepscore.json", 2
 MAX_BYTES = 64 << 20
 MAX_PER_CPU = 1000  # today's CPUs reach about 40
 
@@ -33,6 +34,7 @@ class Imported:
     cpus: int
     hardware: str
     peak_score: float | None  # ours at the time, to tell drift by
+    method: str = METHOD  # of that score
 
     @property
     def per_cpu(self) -> float:
@@ -103,10 +105,10 @@ def save(directory: Path, imported: Imported) -> None:
 def load(directory: Path) -> Imported | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads((directory / FILE).read_bytes())
-        if stored["format"] == FORMAT and positive(stored["score"]) and positive(stored["cpus"]):
-            return Imported(
-                stored["score"], stored["cpus"], stored["hardware"], positive(stored["peak_score"])
-            )
+        if stored["format"] in (1, FORMAT) and positive(stored["score"]) and positive(stored["cpus"]):
+            method = FIRST_METHOD if stored["format"] == 1 else str(stored["method"])
+            peak_score = positive(stored["peak_score"])
+            return Imported(stored["score"], stored["cpus"], stored["hardware"], peak_score, method)
     return None
 
 

@@ -50,6 +50,10 @@ class Result:
         return median_speed(sample.speed for sample in self.samples.values())
 
     @property
+    def fastest(self) -> float:
+        return median(sample.fastest for sample in self.samples.values())
+
+    @property
     def total(self) -> float:
         return sum(sample.speed.score for sample in self.samples.values())
 
@@ -59,6 +63,7 @@ class History:
     results: tuple[Result, ...] = ()  # oldest first
     changed: Mapping[str, int] = field(default_factory=dict)  # by kind: the round its speed last changed
     health: Health = field(default_factory=Health)
+    earlier: Mapping[str, History] = field(default_factory=dict)  # by method: kept, and never compared
 
     @property
     def last_round(self) -> int:

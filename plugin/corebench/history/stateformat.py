@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from corebench.history.evidence import Evidence, Health
@@ -13,8 +13,8 @@ from corebench.measure.method import Speed
 from corebench.measure.runs import Mode, Sample
 from corebench.measure.validation import MAX_RATIO
 
-FORMAT = 1
-MAX_BYTES = 16 << 20  # 8192 CPUs need about 5 MiB
+FORMAT = 2
+MAX_BYTES = 16 << 20  # 8192 CPUs need about 6 MiB for each method
 MAX_COUNT = 1 << 53
 
 
@@ -34,19 +34,25 @@ class State:
 
 
 def encode(state: State) -> bytes:
+    header = {"format": FORMAT, "hardware": state.hardware, "method": state.method}
+    earlier = {method: _written(history) for method, history in state.history.earlier.items()}
+    return json.dumps({**header, **_written(state.history), "earlier": earlier}).encode() + b"\n"
+
+
+def _written(history: History) -> dict[str, object]:
     results = [
         {
             "mode": result.mode,
             **vars(result.stamp),
             "occupancy": result.occupancy,
             "software": result.software,
-            "samples": {cpu: [*sample.speed, sample.spread] for cpu, sample in result.samples.items()},
+            "samples": {
+                cpu: [*each.speed, each.spread, each.fastest] for cpu, each in result.samples.items()
+            },
         }
-        for result in state.history.results
+        for result in history.results
     ]
-    header = {"format": FORMAT, "hardware": state.hardware, "method": state.method}
-    body = {"changed": state.history.changed, "results": results, "health": asdict(state.history.health)}
-    return json.dumps({**header, **body}).encode() + b"\n"
+    return {"changed": history.changed, "results": results, "health": asdict(history.health)}
 
 
 def decode(data: bytes) -> State:
@@ -56,11 +62,10 @@ def decode(data: bytes) -> State:
         document = json.loads(data)
         if (version := _whole(document["format"], 1, MAX_COUNT)) > FORMAT:
             raise TooNew(f"it has format {version}, and this release reads format {FORMAT}")
-        history = History(
-            tuple(_result(entry) for entry in document["results"]),
-            {kind: _whole(number, 0, MAX_COUNT) for kind, number in document["changed"].items()},
-            _health(document["health"]),
-        )
+        if version == 1:
+            _migrate_format_1(document)
+        earlier = {method: _history(entry) for method, entry in document["earlier"].items()}
+        history = replace(_history(document), earlier=earlier)
         return State(str(document["hardware"]), str(document["method"]), history)
     except KeyError as error:
         raise Damaged(f"it lacks {error}") from None
@@ -68,10 +73,26 @@ def decode(data: bytes) -> State:
         raise Damaged(str(error)) from None
 
 
+def _migrate_format_1(document: Any) -> None:
+    """It held one method, whose compute ratio was that of the fastest calls."""
+    document["earlier"] = {}
+    for entry in document["results"]:
+        for cpu, (compute, *rest) in entry["samples"].items():
+            entry["samples"][cpu] = [compute, *rest, compute]
+
+
+def _history(entry: Any) -> History:
+    return History(
+        tuple(map(_result, entry["results"])),
+        {kind: _whole(number, 0, MAX_COUNT) for kind, number in entry["changed"].items()},
+        _health(entry["health"]),
+    )
+
+
 def _result(entry: Any) -> Result:
     samples = {
-        _cpu(cpu): Sample(Speed(*(_ratio(part) for part in speed)), _real(spread, 0, 1))
-        for cpu, (*speed, spread) in entry["samples"].items()
+        _cpu(cpu): Sample(Speed(*map(_ratio, speed)), _real(spread, 0, 1), _ratio(fastest))
+        for cpu, (*speed, spread, fastest) in entry["samples"].items()
     }
     if not samples:
         raise ValueError("a result has no samples")

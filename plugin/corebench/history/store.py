@@ -6,7 +6,7 @@ import contextlib
 import errno
 import fcntl
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from corebench.history.results import History
@@ -66,11 +66,13 @@ class Store:
             except (OSError, Damaged, TooNew):
                 return Loaded(History(), f"{path} is damaged ({error}); measuring anew")
             problem = f"{path} is damaged ({error}); using its copy"
-        if (state.hardware, state.method) != (self.hardware, METHOD):
+        if state.hardware != self.hardware:
             self._set_aside = True
-            theirs, ours = f"{state.hardware!r:.200} by {state.method:.20}", f"{self.hardware!r} by {METHOD}"
-            return Loaded(History(), f"{path} was measured on {theirs}, not on {ours}; measuring anew")
-        return Loaded(state.history, problem)
+            theirs = f"{state.hardware!r:.200}"
+            return Loaded(
+                History(), f"{path} was measured on {theirs}, not on {self.hardware!r}; measuring anew"
+            )
+        return Loaded(_under_our_method(state), problem)
 
     def save(self, history: History) -> None:
         if self._set_aside:
@@ -95,6 +97,15 @@ def replace_file(path: Path, data: bytes, durable: bool = True) -> None:
     finally:
         with contextlib.suppress(OSError):
             fresh.unlink()
+
+
+def _under_our_method(state: State) -> History:
+    """Results of any other method are shelved under its name."""
+    if state.method == METHOD:
+        return state.history
+    earlier = {**state.history.earlier, state.method: replace(state.history, earlier={})}
+    ours = earlier.pop(METHOD, History())  # there only after a downgrade
+    return replace(ours, health=state.history.health.without_speeds(), earlier=earlier)
 
 
 def _bytes(path: Path) -> bytes:

@@ -12,26 +12,26 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from corebench.machine import activity
-from corebench.machine.caches import Cache, read_caches
 from corebench.machine.children import Child, forked
 from corebench.machine.limits import free_memory_bytes
 from corebench.machine.node import Node
+from corebench.measure.method import BUFFER_BYTES
 from corebench.measure.runs import Measurement, Mode, Reason, Rejection, Run, Sample
 from corebench.measure.worker import Order, work
 
 DEADLINE_S = 20.0
 MIB = 1 << 20
 WORKER_BYTES = 32 * MIB  # a worker's own pages, without its buffer
-MIN_BUFFER_BYTES, MAX_BUFFER_BYTES = 8 * MIB, 256 * MIB  # freeing more would keep a job waiting
-PLAIN_BUFFER_BYTES = 64 * MIB  # where jobs hold most of the cache, or its size is unknown
 MAX_OF_FREE_MEMORY = 0.5
+TIMED_S = 0.08
+NODE_TIMED_S = 1.0  # it gives the score that jobs match on, is rare, and needs an idle node anyway
 
 
 def measure(
     run: Run, node: Node, job_dirs: tuple[Path, ...] = (), deadline_s: float = DEADLINE_S
 ) -> Measurement | Rejection:
     orders = _orders(run, node, job_dirs)
-    needed = sum(order.buffer_bytes + WORKER_BYTES for order in orders)
+    needed = len(orders) * (BUFFER_BYTES + WORKER_BYTES)
     free = free_memory_bytes(node.root)
     if needed > MAX_OF_FREE_MEMORY * free:
         detail = f"it needs {needed // MIB} MiB, over {MAX_OF_FREE_MEMORY:.0%} of the {free // MIB} MiB free"
@@ -50,27 +50,14 @@ def measure(
 
 def _orders(run: Run, node: Node, job_dirs: tuple[Path, ...]) -> list[Order]:
     if run.mode is Mode.SHARED:
-        return [Order(run.cpus, 0, PLAIN_BUFFER_BYTES, False, node.root)]
-    working = frozenset(run.cpus)
-    orders = []
-    for seat, cpu in enumerate(run.cpus):
-        # /proc/stat grows with the CPU count, so in a large run one worker watches it for all.
-        siblings = node.topology.siblings(working) if seat == 0 else frozenset()
-        size = _buffer_bytes(read_caches(node.root, cpu), working, run.mode)
-        with_siblings = bool(node.topology.siblings([cpu]) & working)
-        orders.append(Order((cpu,), seat, size, True, node.root, with_siblings, siblings, job_dirs))
-    return orders
-
-
-def _buffer_bytes(caches: Sequence[Cache], working: frozenset[int], mode: Mode) -> int:
-    """Twice each cache, or four times this worker's part of one that it shares with several.
-
-    A cache keeps some of a buffer that outgrows it, and how much depends on the neighbours. So a
-    whole-node run, which gives the score and delays nobody, takes twice as much again.
-    """
-    factor = 8 if mode is Mode.NODE else 4
-    size = sum(factor * cache.size_bytes // max(2, len(cache.cpus & working)) for cache in caches)
-    return min(max(size or PLAIN_BUFFER_BYTES, MIN_BUFFER_BYTES), MAX_BUFFER_BYTES)
+        return [Order(run.cpus, 0, TIMED_S, False, node.root)]
+    timed_s = NODE_TIMED_S if run.mode is Mode.NODE else TIMED_S
+    # /proc/stat grows with the CPU count, so in a large run one worker watches it for all.
+    siblings = node.topology.siblings(run.cpus)
+    return [
+        Order((cpu,), seat, timed_s, True, node.root, frozenset() if seat else siblings, job_dirs)
+        for seat, cpu in enumerate(run.cpus)
+    ]
 
 
 def _supervise(orders: Sequence[Order], deadline_s: float) -> Measurement | Rejection:

@@ -1,43 +1,50 @@
-"""What a score is: the kernels' times on the reference CPU, and how ratios to them combine."""
+"""What a score is: the kernels' times on a known CPU, and how ratios to them combine."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import geometric_mean, median
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
 # Scores compare only within a method. Any change to this file's figures or to a kernel needs a new id.
-METHOD = "cb2"
+METHOD = "cb3"
+FIRST_METHOD = "cb2"  # release 0.1.0 did not name it in hepscore.json or in job ads
 
-# One call on an idle core of the reference CPU, an AMD EPYC (Zen 5) virtual machine.
-FLOATING_NS = {
-    "running_sum": 88_500,
-    "square_root": 28_400,
-    "running_quotient": 81_100,
-    "complex_quotient": 32_900,
-    "histogram": 34_100,
+# The mean call in microseconds on an AMD Zen 1, averaged over its two records. Each kind of work has
+# the same number of kernels, and so the same weight.
+COMPUTE_US = {
+    "compression": {"bz2_compress": 444.55, "bz2_decompress": 703.3, "lzma_compress": 496.85},
+    "sorting": {"sort_floats": 320.45, "np_merge_sort": 300.7, "np_argsort": 345.35},
+    "searching": {"np_searchsorted": 465.45, "np_interp": 462.85, "np_mask": 237.85},
+    "maths": {"np_complex_exp": 251.75, "np_complex_log": 596.7, "np_logaddexp": 207.25},
+    "random numbers": {"np_binomial": 369.15, "np_poisson": 370.4, "np_permutation": 252.3},
 }
-INTEGER_NS = {
-    "remainder": 46_600,
-    "running_product": 23_200,
-    "merge_sort": 263_000,
-    "radix_sort": 22_300,
-    "common_divisor": 226_000,
-}
-MEMORY = "stream"
-REFERENCE_NS = {**FLOATING_NS, **INTEGER_NS, MEMORY: 49_500}
-MEMORY_SHARE = 0.1  # of the time that a job takes on the reference CPU
+# These have no record on Zen 1. They are estimated from its time for np_gather, a similar call:
+# see benchmarks/records.py, which also gives the two figures for stock's scale below.
+MEMORY_US = {"random_reads": 465.0, "stream": 130.0}
+ZEN1_SCORE = 45
 
-# What the reference CPU gets: by definition, and from Debian 13's condor_kflops and condor_mips.
+MEMORY_SHARE = 0.1  # of the time that a job takes on the reference core
+BUFFER_BYTES = 16 << 20  # the same on every machine, as a job's data is
+MAX_LEAD = 1.5  # the factor by which a kernel may count as faster or slower than the median kernel
+
+# The reference core is that Zen 1, sped up evenly until it scores 100.
 REFERENCE_SCORE = 100
+REFERENCE_NS = {
+    name: 1000 * us * ZEN1_SCORE / REFERENCE_SCORE
+    for kernels in (*COMPUTE_US.values(), MEMORY_US)
+    for name, us in kernels.items()
+}
+# What Debian 13's condor_kflops and condor_mips would give it, averaged over all the records.
 REFERENCE_KFLOPS = 7_460_000
-REFERENCE_MIPS = 55_400
+REFERENCE_MIPS = 63_200
+FLOATING, INTEGER = ("maths",), ("compression", "sorting", "searching")
 
 Timings = Mapping[str, Sequence[float]]  # CPU nanoseconds of each undisturbed call, by kernel
 
 
 class Speed(NamedTuple):
-    """Ratios to the reference CPU. `compute` covers the floating-point and integer kernels together."""
+    """Ratios to the reference core. `floating` and `integer` are parts of `compute`."""
 
     compute: float
     memory: float
@@ -53,35 +60,19 @@ class Speed(NamedTuple):
         return Speed(*(part * factor for part in self))
 
 
-def speed_of(timings: Timings, with_siblings: bool = False) -> Speed:
-    """Noise only ever adds time to a compute kernel, so its fastest call counts.
+def speed_of(timings: Timings, pick: Callable[[Sequence[float]], float] = fmean) -> Speed:
+    """A job gets the mean call: slow moments count, whether a sibling thread or a crowded cache made them."""
+    ratios = {name: REFERENCE_NS[name] / pick(timings[name]) for kind in COMPUTE_US.values() for name in kind}
+    middle = median(ratios.values())
 
-    Beside a working sibling, though, the fast calls are those that met it at its least demanding. And
-    memory's fast calls are those that found their data in a cache. There the median counts.
-    """
-    pick = median if with_siblings else min
-    floating = [ns / pick(timings[name]) for name, ns in FLOATING_NS.items()]
-    integer = [ns / pick(timings[name]) for name, ns in INTEGER_NS.items()]
-    memory = REFERENCE_NS[MEMORY] / median(timings[MEMORY])
-    return Speed(_trimmed(floating + integer), memory, _trimmed(floating), _trimmed(integer))
+    def over(kinds: Iterable[str]) -> float:
+        # A kernel far from the others is one that its library rewrote, which says nothing of the CPU.
+        own = (ratios[name] for kind in kinds for name in COMPUTE_US[kind])
+        return geometric_mean(min(max(ratio, middle / MAX_LEAD), middle * MAX_LEAD) for ratio in own)
 
-
-def best_speed(speeds: Iterable[Speed]) -> Speed:
-    """Of one run repeated within seconds, by the same reasoning."""
-    compute, memory, floating, integer = zip(*speeds)
-    return Speed(max(compute), median(memory), max(floating), max(integer))
+    memory = sum(REFERENCE_NS[name] for name in MEMORY_US) / sum(pick(timings[name]) for name in MEMORY_US)
+    return Speed(over(COMPUTE_US), memory, over(FLOATING), over(INTEGER))
 
 
 def median_speed(speeds: Iterable[Speed]) -> Speed:
     return Speed(*map(median, zip(*speeds)))
-
-
-def gap(one: Speed, other: Speed) -> float:
-    """How far two scores lie from their middle, relatively."""
-    return abs(one.score - other.score) / (one.score + other.score)
-
-
-def _trimmed(ratios: Sequence[float]) -> float:
-    """Leaves out the highest and lowest fifth, where a kernel that numpy rewrote ends up."""
-    cut = len(ratios) // 5
-    return geometric_mean(sorted(ratios)[cut : len(ratios) - cut])

@@ -54,6 +54,7 @@ class Rejection:
 class Sample:
     speed: Speed
     spread: float  # how far the two halves of the run lie from their middle, relatively
+    fastest: float  # `speed.compute` by the fastest calls, which a neighbour moves least; for health
 
 
 @dataclass(frozen=True)

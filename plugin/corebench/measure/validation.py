@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from corebench.measure.method import REFERENCE_NS, Timings, gap, speed_of
+from corebench.measure.method import REFERENCE_NS, Timings, speed_of
 from corebench.measure.runs import Reason, Rejection, Sample
 
 MIN_CALLS = 8
 MAX_RATIO = 10_000  # to the reference, either way: far beyond any CPU, so the clock is at fault
-MAX_SPREAD = 0.05
+MAX_SWING = 2  # between the halves of a run. A sibling that wakes up costs less, and a job feels that too
 
 
-def validate(cpu: int, timings: Timings, with_siblings: bool = False) -> Sample | Rejection:
+def validate(cpu: int, timings: Timings) -> Sample | Rejection:
     for name, reference_ns in REFERENCE_NS.items():
         calls = timings.get(name, ())
         if len(calls) < MIN_CALLS:
@@ -21,9 +21,9 @@ def validate(cpu: int, timings: Timings, with_siblings: bool = False) -> Sample 
             if not low <= ns <= high:  # also true of NaN
                 detail = f"{name} took {ns} ns; a working clock gives {low:.0f} to {high:.0f}"
                 return Rejection(Reason.BAD_TIMING, detail, cpu)
-    early = speed_of({name: calls[: len(calls) // 2] for name, calls in timings.items()}, with_siblings)
-    late = speed_of({name: calls[len(calls) // 2 :] for name, calls in timings.items()}, with_siblings)
-    if gap(early, late) > MAX_SPREAD:
-        change = f"the score went from {early.score:.1f} to {late.score:.1f} within the run"
-        return Rejection(Reason.UNSTEADY, f"{change}; the limit is {2 * MAX_SPREAD:.0%}", cpu)
-    return Sample(speed_of(timings, with_siblings), gap(early, late))
+    early = speed_of({name: calls[: len(calls) // 2] for name, calls in timings.items()}).score
+    late = speed_of({name: calls[len(calls) // 2 :] for name, calls in timings.items()}).score
+    if max(early, late) > MAX_SWING * min(early, late):
+        change = f"the score went from {early:.1f} to {late:.1f} within the run"
+        return Rejection(Reason.UNSTEADY, f"{change}; the limit is a factor of {MAX_SWING}", cpu)
+    return Sample(speed_of(timings), abs(early - late) / (early + late), speed_of(timings, min).compute)

@@ -19,18 +19,17 @@ from typing import TYPE_CHECKING, NoReturn
 
 from corebench.machine.files import Cpus
 from corebench.measure import guard
-from corebench.measure.method import MEMORY
+from corebench.measure.method import Timings
 from corebench.measure.runs import Measurement, Reason, Rejection, Sample
 from corebench.measure.validation import MIN_CALLS, validate
 
 if TYPE_CHECKING:
-    from corebench.measure.kernels import Problem
+    from corebench.measure.kernels import Kernel
 
-TIMED_S = 0.15
 MAX_TIMED_S = 2.0  # for slow CPUs and heavy steal, which need longer to gather enough calls
 SHARED_CPU_S = 0.42  # leaves room within half a CPU-second for the last pass and the exit
-CALLS_PER_TURN = 2  # the second finds its data in the core's cache
-MEMORY_CALLS_PER_TURN = 4  # so that a loaded node streams for about memory's share of the time
+MAX_SHARED_LOADING_S = 2.0
+CALLS_PER_TURN = 2  # as the times on record were taken; the second finds its code in the core's cache
 LOADING_CHECK_S = 0.002
 LOOK_AROUND_S = 0.01
 THREAD_VARIABLES = ("OMP", "OPENBLAS", "GOTO", "MKL", "BLIS")
@@ -41,10 +40,9 @@ LOADING, WORKING, TIMED = b"\0", b"\1", b"\2"
 class Order:
     cpus: Cpus  # visited in turn; several only in a shared run, to load numpy but once
     seat: int
-    buffer_bytes: int
+    timed_s: float
     yields: bool
     root: Path
-    with_siblings: bool = False  # whether other workers run on its core
     idle_siblings: frozenset[int] = frozenset()  # to be watched
     job_dirs: tuple[Path, ...] = ()
 
@@ -60,7 +58,19 @@ def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection
         worker.report(Rejection(Reason.CRASHED, f"{type(error).__name__}: {error}", order.cpus[0]))
 
 
+def is_timed(timings: Timings, spent_s: float, wanted_s: float, allowed_s: float) -> bool:
+    """A slow CPU overruns its allowance rather than end with too few calls, which would waste it all."""
+    calls = min(map(len, timings.values()))
+    return (
+        (spent_s >= wanted_s and calls >= 2 * MIN_CALLS)
+        or (spent_s >= allowed_s and calls >= MIN_CALLS)
+        or spent_s >= MAX_TIMED_S
+    )
+
+
 class _Worker:
+    _kernels: Mapping[str, Kernel]
+
     def __init__(self, order: Order, board: mmap.mmap, pipe: Connection) -> None:
         self._order, self._board, self._pipe = order, board, pipe
         self._look_at_ns = 0
@@ -82,18 +92,19 @@ class _Worker:
         signal.setitimer(signal.ITIMER_REAL, LOADING_CHECK_S)
         from corebench.measure import kernels
 
-        problems = kernels.build(order.buffer_bytes)
+        self._kernels = kernels.build()
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
-        self._meet(WORKING, problems)
+        self._pass()  # a first call also pays for loading code and growing the heap
+        self._meet(WORKING)
         samples: dict[int, Sample] = {}
         for turn, cpu in enumerate(order.cpus):
             if turn:
                 self._pin(cpu)
-            verdict = validate(cpu, self._time(problems, len(order.cpus) - turn), order.with_siblings)
+            verdict = validate(cpu, self._time(len(order.cpus) - turn))
             if isinstance(verdict, Rejection):
                 return verdict
             samples[cpu] = verdict
-        self._meet(TIMED, problems)
+        self._meet(TIMED)
         return Measurement(samples, kernels.software())
 
     def _pin(self, cpu: int) -> None:
@@ -103,41 +114,41 @@ class _Worker:
             self.report(Rejection(Reason.MOVED, "the CPU is offline or outside our cpuset", cpu))
         self._cpu, self._clocks, self._debt_ns = cpu, guard.read_clocks(), 0.0
 
-    def _meet(self, stage: bytes, problems: Mapping[str, Problem]) -> None:
+    def _meet(self, stage: bytes) -> None:
         """Keep the CPU loaded until every worker has reached this stage."""
         self._board[self._order.seat] = stage[0]
         while min(self._board[:]) < stage[0]:
-            self._pass(problems)
+            self._pass()
 
-    def _time(self, problems: Mapping[str, Problem], cpus_left: int) -> dict[str, list[float]]:
-        timings: dict[str, list[float]] = {name: [] for name in problems}
+    def _time(self, cpus_left: int) -> dict[str, list[float]]:
+        timings: dict[str, list[float]] = {name: [] for name in self._kernels}
         start = time.process_time()
-        limit_s = MAX_TIMED_S if self._order.yields else (SHARED_CPU_S - start) / cpus_left
-        while (spent_s := time.process_time() - start) < limit_s:
-            if spent_s >= TIMED_S and all(len(calls) >= 2 * MIN_CALLS for calls in timings.values()):
-                break
-            for name, ns in self._pass(problems):
+        allowed_s = MAX_TIMED_S if self._order.yields else (SHARED_CPU_S - start) / cpus_left
+        while not is_timed(timings, time.process_time() - start, self._order.timed_s, allowed_s):
+            for name, ns in self._pass():
                 timings[name].append(ns)
         self._look_at_ns = 0
         self._check()
         return timings
 
-    def _pass(self, problems: Mapping[str, Problem]) -> list[tuple[str, int]]:
+    def _pass(self) -> list[tuple[str, int]]:
         clean = []
-        for name, problem in problems.items():
-            for _ in range(MEMORY_CALLS_PER_TURN if name == MEMORY else CALLS_PER_TURN):
+        for name, kernel in self._kernels.items():
+            for _ in range(CALLS_PER_TURN):
+                given = kernel.next_input()
                 start_ns = time.thread_time_ns()
-                result = problem.solve()
+                answer = kernel.function(given)
                 spent_ns = time.thread_time_ns() - start_ns
-                if not problem.check(result):
+                if not kernel.is_right(answer):
                     self.report(Rejection(Reason.WRONG_ANSWER, f"{name} gave a wrong answer", self._cpu))
+                del answer  # or the next call would be charged with freeing it
                 if self._check():
                     clean.append((name, spent_ns))
         return clean
 
     def _check_loading(self, *_: object) -> None:
         self._check()
-        if not self._order.yields and time.process_time() > SHARED_CPU_S:
+        if not self._order.yields and time.process_time() > MAX_SHARED_LOADING_S:
             self.report(Rejection(Reason.DISTURBED, "loading took all the time we may share", self._cpu))
         signal.setitimer(signal.ITIMER_REAL, LOADING_CHECK_S)
 

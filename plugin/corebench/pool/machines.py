@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
+from corebench.condor.adtext import plain
 from corebench.condor.values import as_scalar, evaluate_alone, expression, file_constraint, positive, scalar
 
 DEADLINE_S = 300.0
+MAX_METHOD_BYTES = 20
 NAMES = (
     *("Machine", "Name", "MyType", "DynamicSlot", "TotalCpus", "DetectedCpus", "KFlops"),
     *(attributes.SCORE, attributes.STATUS, attributes.HEALTHY, attributes.HEALTH_REASON),
-    *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED),
+    *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED, attributes.METHOD_ID),
 )
 FIRST_SLOTS = "DynamicSlot =!= true && (SlotID > 1) =!= true"  # every slot repeats what we read
 
@@ -23,6 +26,7 @@ FIRST_SLOTS = "DynamicSlot =!= true && (SlotID > 1) =!= true"  # every slot repe
 class Machine(NamedTuple):
     name: str
     score: float | None  # None unless it is valid and current
+    method: str | None
     slowest_kind: float | None  # under load
     cpus: float
     status: str | None
@@ -93,6 +97,25 @@ def valid_score(ad: Any) -> float | None:
     return positive(scalar(ad, attributes.SCORE)) if _validity().eval(ad) is True else None
 
 
+def method_of(ad: Any) -> str | None:
+    return method_named(scalar(ad, attributes.METHOD_ID))
+
+
+def method_named(value: object) -> str | None:
+    return plain(value.lower(), MAX_METHOD_BYTES) or None if isinstance(value, str) else None
+
+
+def leading_method(methods: Iterable[str | None]) -> str | None:
+    """The most common, and of equals the newest. Scores are ranked within it while a pool has several."""
+    counts = Counter(filter(None, methods))
+    return max(counts, key=lambda method: (counts[method], len(method), method), default=None)
+
+
+def is_comparable(own: str | None, method: str | None) -> bool:
+    """The daemon always names its method, so an ad without one was cut down or written by hand."""
+    return own in (None, method)
+
+
 def machines_of(slots: Iterable[Any]) -> list[Machine]:
     hosts: dict[str, dict[str, tuple[bool, Machine]]] = {}
     for ad in slots:
@@ -113,7 +136,9 @@ def _joined(startds: list[Machine]) -> Machine:
     scored = [machine for machine in startds if machine.score]
     if len(scored) < 2:
         return (scored or startds)[0]
-    slowest = min(scored, key=lambda machine: machine.score or 0)
+    method = leading_method(machine.method for machine in scored)
+    alike = (machine for machine in scored if is_comparable(machine.method, method))
+    slowest = min(alike, key=lambda machine: machine.score or 0)
     return slowest._replace(cpus=sum(machine.cpus for machine in scored))
 
 
@@ -129,6 +154,7 @@ def _machine(host: str, ad: Any) -> Machine:
     return Machine(
         name=host,
         score=score,
+        method=method_of(ad),
         slowest_kind=min([score, *filter(None, loaded)]) if score else None,
         cpus=min(positive(scalar(ad, "TotalCpus")) or 0, attributes.INT32_MAX),
         status=None if status is None else str(status).lower(),

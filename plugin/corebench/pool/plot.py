@@ -8,7 +8,7 @@ from pathlib import Path
 
 from corebench import BadInput, Failure
 from corebench.condor.adtext import plain
-from corebench.pool.machines import Machine
+from corebench.pool.machines import Machine, is_comparable
 from corebench.pool.report import UNKNOWN_MODEL, Report, histogram
 
 SUFFIXES = (".png", ".svg")
@@ -28,10 +28,11 @@ def plot(machines: Sequence[Machine], report: Report, path: Path) -> None:
         raise Failure("--plot needs matplotlib: install python3-matplotlib, or the `plot` extra") from None
     figure = Figure(figsize=(9, 4.5), dpi=110, constrained_layout=True)
     axes = figure.add_subplot()
-    named = {model.model for model in sorted(report.models, key=lambda model: -model.machines)[:MAX_MODELS]}
-    groups: dict[str, list[float]] = {model.model: [] for model in report.models if model.model in named}
+    models = [model for model in report.models if model.method == report.method]
+    named = {model.model for model in sorted(models, key=lambda model: -model.machines)[:MAX_MODELS]}
+    groups: dict[str, list[float]] = {model.model: [] for model in models if model.model in named}
     for machine in machines:
-        if machine.score:
+        if machine.score and is_comparable(machine.method, report.method):
             model = machine.model or UNKNOWN_MODEL
             groups.setdefault(model if model in named else "other models", []).append(machine.score)
     if report.min_decile:
@@ -44,7 +45,10 @@ def plot(machines: Sequence[Machine], report: Report, path: Path) -> None:
             report.min_decile, color="black", linestyle="--", label=f"MinDecile {report.min_decile:.1f}"
         )
         axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-    axes.set_title(f"{report.machines:,} machines, {report.cpus:,.0f} CPUs", loc="left")
+    title = f"{report.machines:,} machines, {report.cpus:,.0f} CPUs"
+    if hidden := sum(report.other_methods.values()):
+        title += f"; not drawn: {hidden:,} scored by another method"
+    axes.set_title(title, loc="left")
     axes.set_xlabel("CoreBenchScore (per CPU under load; the reference core is 100)")
     axes.set_ylabel("Machines")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))

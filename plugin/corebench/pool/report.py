@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -11,7 +12,7 @@ from statistics import median
 from corebench.condor.attributes import Status
 from corebench.condor.stock import is_valid
 from corebench.measure.method import REFERENCE_SCORE
-from corebench.pool.machines import Machine
+from corebench.pool.machines import Machine, is_comparable, leading_method
 
 SLOW, MIN_ALIKE = 0.87, 3
 MAX_BINS = 14
@@ -21,6 +22,7 @@ UNKNOWN_MODEL = "unknown"
 @dataclass(frozen=True)
 class Model:
     model: str
+    method: str | None
     machines: int
     cpus: float
     slowest: float
@@ -48,6 +50,8 @@ class Report:
     seen: int
     cpus: float
     capacity: float  # in reference cores
+    method: str | None  # of the scores that are ranked, from `slowest` to `histogram`
+    other_methods: dict[str, int]  # the number of machines with each
     slowest: float | None
     min_decile: float | None
     median: float | None
@@ -62,29 +66,43 @@ def percentile(ordered: Sequence[float], percent: int) -> float | None:
     return ordered[max(0, -(-percent * len(ordered) // 100) - 1)] if ordered else None
 
 
+def ranked_scores(machines: Sequence[Machine], method: str | None) -> list[float]:
+    return sorted(each.score for each in machines if each.score and is_comparable(each.method, method))
+
+
+def other_methods(machines: Sequence[Machine], method: str | None) -> dict[str, int]:
+    """How many machines `ranked_scores` leaves out, by their method."""
+    others = (each.method for each in machines if each.score and each.method and each.method != method)
+    return dict(Counter(sorted(others)))
+
+
 def report(machines: Sequence[Machine]) -> Report:
     scored = [(machine.score, machine) for machine in machines if machine.score]
-    scores = sorted(score for score, _ in scored)
-    by_model: dict[str, list[tuple[float, float]]] = {}
+    method = leading_method(machine.method for _, machine in scored)
+    scores = ranked_scores(machines, method)
+    by_model: dict[tuple[str, str | None], list[tuple[float, float]]] = {}
     for score, machine in scored:
-        by_model.setdefault(machine.model or UNKNOWN_MODEL, []).append((score, machine.cpus))
+        key = machine.model or UNKNOWN_MODEL, machine.method or method
+        by_model.setdefault(key, []).append((score, machine.cpus))
     models = []
-    for name, members in by_model.items():
+    for key, members in by_model.items():
         own = [score for score, _ in members]
         models.append(
-            Model(name, len(own), sum(cpus for _, cpus in members), min(own), median(own), max(own))
+            Model(*key, len(own), sum(cpus for _, cpus in members), min(own), median(own), max(own))
         )
     return Report(
         machines=len(scored),
         seen=len(machines),
         cpus=sum(machine.cpus for _, machine in scored),
         capacity=sum(score * machine.cpus for score, machine in scored) / REFERENCE_SCORE,
+        method=method,
+        other_methods=other_methods(machines, method),
         slowest=percentile(scores, 0),
         min_decile=percentile(scores, 10),
         median=percentile(scores, 50),
         fastest=percentile(scores, 100),
         histogram=histogram(scores),
-        models=sorted(models, key=lambda model: (model.median, model.model)),
+        models=sorted(models, key=lambda model: (model.method or "", model.median, model.model)),
         attention=sorted(
             [*_slow(scored), *(each for m in machines for each in _concerns(m))], key=lambda each: each.kind
         ),
@@ -111,7 +129,8 @@ def _slow(scored: Sequence[tuple[float, Machine]]) -> Iterator[Concern]:
     groups: dict[object, list[tuple[float, str]]] = {}
     for score, machine in scored:
         if machine.model:
-            key = (machine.model, machine.threads, machine.cpus, machine.load_measured, machine.status)
+            way = machine.method, machine.load_measured, machine.status
+            key = machine.model, machine.threads, machine.cpus, way
             groups.setdefault(key, []).append((score, machine.name))
     for group in groups.values():
         usual = median(score for score, _ in group)

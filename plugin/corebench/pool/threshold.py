@@ -1,25 +1,30 @@
 """Keeps MinDecile current in the queued benchmark jobs of this access point.
 
 A threshold is never taken away. With the collector gone or empty, jobs keep the one they have.
+While the pool has several methods, a threshold holds for one of them and shuts out the others.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from corebench.condor import attributes
+from corebench.condor.adtext import literal
 from corebench.condor.snippets import BENCHMARK_JOB, REASON, THRESHOLD
 from corebench.condor.values import identifiers, scalar
-from corebench.pool.machines import host_of, valid_score
+from corebench.pool.machines import host_of, is_comparable, leading_method, method_of, valid_score
 from corebench.pool.report import percentile
 
 WAITING = f"{BENCHMARK_JOB} && (JobStatus == 1 || JobStatus == 5)"
 SCORED = f"DynamicSlot =!= true && {attributes.has_valid_score()}"
 BOOKKEEPING = ("ClusterId", "ProcId", THRESHOLD, REASON)
-FIRST_NAMES = frozenset(["requirements", "machine", attributes.SCORE.lower(), attributes.STATUS.lower()])
+FIRST_NAMES = frozenset(
+    name.lower()
+    for name in ("Requirements", "Machine", attributes.SCORE, attributes.STATUS, attributes.METHOD_ID)
+)
 
 FOUND = "the slowest tenth of the machines that can run this job"
 NO_SCORES = f"no machine in the pool has a valid {attributes.SCORE}"
@@ -27,10 +32,24 @@ NO_MATCH = f"no machine with a valid {attributes.SCORE} meets this job's other r
 NO_COLLECTOR = "the collector does not answer"
 
 
+class Threshold(NamedTuple):
+    score: float | None  # None leaves the job's as it is
+    reason: str
+    only_method: str | None = None
+
+    @property
+    def expression(self) -> str:
+        """With no machine to match, as in condor_q -af, it gives the score either way."""
+        if self.only_method is None:
+            return repr(self.score)
+        method = literal(self.only_method)
+        return f"ifThenElse((TARGET.{attributes.METHOD_ID} ?: {method}) == {method}, {self.score!r}, 0)"
+
+
 @dataclass(frozen=True)
 class Pass:
     names: frozenset[str]  # all that matching needs, so that the next pass asks only once
-    edits: dict[tuple[float | None, str], int]  # jobs changed, by new threshold and reason
+    edits: dict[Threshold, int]  # the number of jobs that were given each
 
 
 def update(htcondor: Any, names: frozenset[str]) -> Pass:
@@ -54,40 +73,53 @@ def update(htcondor: Any, names: frozenset[str]) -> Pass:
                 slots = None
             names |= _references(slots or (), names)
     changes = decide(jobs, slots, names)
-    for (threshold, reason), ids in changes.items():
-        if threshold is not None:
-            schedd.edit(ids, THRESHOLD, repr(threshold))
-        schedd.edit(ids, REASON, htcondor.classad.quote(reason))
+    for threshold, ids in changes.items():
+        if threshold.score is not None:
+            schedd.edit(ids, THRESHOLD, threshold.expression)
+        schedd.edit(ids, REASON, htcondor.classad.quote(threshold.reason))
     return Pass(names, {change: len(ids) for change, ids in changes.items()})
 
 
 def decide(
     jobs: Sequence[Any], slots: Sequence[Any] | None, names: frozenset[str]
-) -> dict[tuple[float | None, str], list[str]]:
-    """The ids of the jobs to edit, by new threshold and reason. Changes the ads that it is given."""
-    hosts: defaultdict[str, list[tuple[float, Any]]] = defaultdict(list)
+) -> dict[Threshold, list[str]]:
+    """The ids of the jobs to edit, by their new threshold. Changes the ads that it is given."""
+    hosts: defaultdict[tuple[str, str | None], list[tuple[float, Any]]] = defaultdict(list)
     for slot in slots or ():
         if score := valid_score(slot):
-            hosts[host_of(slot)].append((score, _emptied(slot, names)))
+            hosts[host_of(slot), method_of(slot)].append((score, _emptied(slot, names)))
     for candidates in hosts.values():
         candidates.sort(key=lambda candidate: candidate[0])
     why_not = NO_COLLECTOR if slots is None else NO_MATCH if hosts else NO_SCORES
-    verdicts: dict[tuple[str, ...], tuple[float | None, str]] = {}
+    verdicts: dict[tuple[str, ...], Threshold] = {}
     changes = defaultdict(list)
     for job in jobs:
-        threshold, reason = scalar(job, THRESHOLD), scalar(job, REASON)
+        before, reason = scalar(job, THRESHOLD), scalar(job, REASON)
         job[THRESHOLD], job[REASON] = attributes.INT32_MAX, ""
         alike = tuple(str(job.lookup(name)) if name in job else "" for name in names)
         if alike not in verdicts:
-            matches = (
-                next((score for score, slot in each if job.symmetricMatch(slot)), None)
-                for each in hosts.values()
-            )
-            found = percentile(sorted(filter(None, matches)), 10)
-            verdicts[alike] = found, FOUND if found else why_not
-        if verdicts[alike] not in ((threshold, reason), (None, reason)):
-            changes[verdicts[alike]].append(f"{job['ClusterId']}.{job['ProcId']}")
+            verdicts[alike] = _slowest_tenth(job, hosts) or Threshold(None, why_not)
+        verdict = verdicts[alike]
+        if verdict.score not in (before, None) or verdict.reason != reason:  # the reason names the method
+            changes[verdict].append(f"{job['ClusterId']}.{job['ProcId']}")
     return changes
+
+
+def _slowest_tenth(
+    job: Any, hosts: Mapping[tuple[str, str | None], Sequence[tuple[float, Any]]]
+) -> Threshold | None:
+    matches = [
+        (own, score)
+        for (_, own), slots in hosts.items()
+        if (score := next((score for score, slot in slots if job.symmetricMatch(slot)), None))
+    ]
+    method = leading_method(own for own, _ in matches)
+    tenth = percentile(sorted(score for own, score in matches if is_comparable(own, method)), 10)
+    if tenth is None:
+        return None
+    if method is None or all(is_comparable(own, method) for _, own in hosts):
+        return Threshold(tenth, FOUND)
+    return Threshold(tenth, f"{FOUND}, among those scored by method {method}", method)
 
 
 def _emptied(slot: Any, names: frozenset[str]) -> Any:

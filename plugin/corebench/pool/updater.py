@@ -24,7 +24,7 @@ def run_updater(alarms: Alarms, journal: Journal) -> None:
         try:
             done = bindings.call("update benchmark jobs", partial(threshold.update, names=names), DEADLINE_S)
             names = done.names
-            for (value, reason), jobs in done.edits.items():
+            for (value, reason, _), jobs in done.edits.items():
                 what = "not found" if value is None else f"set to {value}"
                 message = f"{THRESHOLD} {what} for {jobs} job(s): {reason}"
                 journal.log(Event.THRESHOLD, message, score=value, reason=reason)
