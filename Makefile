@@ -8,7 +8,7 @@ VERSION = $(shell $(GENERATE) version)
 PYTEST := -m pytest -p no:cacheprovider
 
 .PHONY: run test lint demo test-system test-versions test-packages test-guest install-command install deb rpm clean FORCE
-.PHONY: bench-tools bench bench-validity bench-simulation bench-daemon bench-commands calibrate
+.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-daemon bench-commands calibrate
 
 run: $(VENV)/.run
 	@$(VENV)/bin/condor_corebench run
@@ -37,16 +37,19 @@ test-packages: $(VENV)/.test build/oldest/ready deb rpm
 test-guest: deb
 	tests/guest/boot dist/$(NAME)_$(VERSION)_all.deb
 
-bench-tools: $(VENV)/.test build/oldest/ready build/newest/ready
-	apt-get install -qq --no-install-recommends g++ sqlite3 xz-utils python3-numpy >/dev/null
-	for env in $(VENV) build/oldest build/newest; do $$env/bin/python -m pip install --quiet db12 || exit; done
+bench-tools: $(VENV)/.test build/oldest/ready build/newest/ready build/db12
+	apt-get install -qq --no-install-recommends python3-numpy python3-psutil >/dev/null
+	$(VENV)/bin/python -m compileall -q plugin  # as an installed package is
 	-test -d build/condor25 || micromamba create --quiet --yes --prefix "$$PWD/build/condor25" -c conda-forge "htcondor>=25"
+
+build/db12: | $(VENV)/.run
+	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ db12
 
 bench: bench-tools
 	$(VENV)/bin/python -m benchmarks.peers $(MINUTES)
 
-bench-validity: bench-tools
-	$(VENV)/bin/python -m benchmarks.validity $(MINUTES)
+bench-validity bench-records: bench-%: build/db12
+	RECORDS="$(or $(RECORDS),$(wildcard ../shared/cpus))" tests/sandbox env PYTHONPATH=plugin python3 -m benchmarks.$* $(MINUTES)
 
 bench-simulation: $(VENV)/.test
 	$(VENV)/bin/python -m benchmarks.simulate $(PARTS)

@@ -31,9 +31,8 @@ def main():
         runs[0]["CoreBenchKinds"][0]["Model"],
         runs[0]["CoreBenchThreads"],
         f"{ours('PeakScore'):.0f}",
-        f"{ours('Score'):.0f}",
     ]
-    print("| " + " | ".join(map(str, [*cells, *ratios])) + " |")
+    print("| " + " | ".join(map(str, [*cells, *ratios, "Measured"])) + " |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Records this machine's noise for the health simulation: python -m benchmarks.noise ROUNDS SECONDS."""
+"""Records this machine's noise for the health simulation: python -m benchmarks.noise ROUNDS SECONDS.
+
+Each round has two cores' speeds, as health judges them. A run that was rejected has its reason instead.
+"""
 
 import json
 import statistics
@@ -8,13 +11,25 @@ import time
 from corebench.machine.files import HOST
 from corebench.machine.node import read_node
 from corebench.measure import crew
-from corebench.measure.runs import Measurement, Mode, Run
+from corebench.measure.runs import Mode, Rejection, Run
 
-node, rounds = read_node(HOST), []
-while len(rounds) < int(sys.argv[1]):
-    outcomes = {cpu: crew.measure(Run(Mode.LONE, (cpu,)), node) for cpu, *_ in node.cores[:2]}
-    if all(isinstance(outcome, Measurement) for outcome in outcomes.values()):
-        rounds.append([outcome.samples[cpu].speed.compute for cpu, outcome in outcomes.items()])
-        time.sleep(float(sys.argv[2]))
-middle = statistics.median(speed for speeds in rounds for speed in speeds)
-print(json.dumps([[round(speed / middle, 4) for speed in speeds] for speeds in rounds]))
+
+def speed(node, cpu):
+    outcome = crew.measure(Run(Mode.LONE, (cpu,)), node)
+    return outcome.reason.value if isinstance(outcome, Rejection) else outcome.samples[cpu].fastest
+
+
+def main(count, seconds):
+    node, rounds = read_node(HOST), []
+    for _ in range(count):
+        rounds.append([speed(node, cpu) for cpu, *_ in node.cores[:2]])
+        time.sleep(seconds)
+    middle = statistics.median(each for runs in rounds for each in runs if isinstance(each, float))
+    scaled = [
+        [round(each / middle, 4) if isinstance(each, float) else each for each in runs] for runs in rounds
+    ]
+    print(json.dumps(scaled))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), float(sys.argv[2]))

@@ -1,6 +1,8 @@
 """Us beside HTCondor's benchmarks and DB12, interleaved in one run: python -m benchmarks.peers [MINUTES]."""
 
 import json
+import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,29 +13,45 @@ from statistics import median
 from benchmarks.tools import (
     CHECKOUT,
     CPU,
-    DB12,
     OURS,
     PEERS,
     STOCK,
     Job,
+    Outcome,
     contestants,
+    db12,
     table,
     timed,
     variation,
 )
 from tests.system.bare import Daemon
+from tests.system.pool import alive, until
 
 QUICK_RUNS_PER_MINUTE = 50
+DAEMON = "A new daemon's first round"
+
+
+def first_round():
+    """What a daemon with no stored results publishes, and how long its first figures take."""
+    with tempfile.TemporaryDirectory() as directory:
+        start, daemon = time.monotonic(), Daemon(Path(directory), "", [OURS])
+        until(lambda: daemon.latest("CoreBenchScore"), 60, pause=0.05)
+        wall_s, notice = time.monotonic() - start, daemon.state / "daemon.json"
+        until(lambda: notice.exists() and json.loads(notice.read_text())["next_round"], 120, pause=1)
+        outcome = Outcome(daemon.latest("CoreBenchScore"), wall_s, sum(daemon.process.cpu_times()[:4]), 0, "")
+        daemon.stop()
+    return outcome
 
 
 def interleave(commands, minutes):
     """Each takes every turn. Then the quick runs go on alone, to reach their number."""
-    outcomes, end = {name: [] for name in commands}, time.monotonic() + 60 * minutes
+    outcomes, end = {name: [] for name in [*commands, DAEMON]}, time.monotonic() + 60 * minutes
     while time.monotonic() < end or len(outcomes["run"]) < 4:
         for name, command in commands.items():
-            outcomes[name].append(timed(command))
+            outcomes[name].append(timed(command, check=False))
+        outcomes[DAEMON].append(first_round())
     missing = round(QUICK_RUNS_PER_MINUTE * minutes) - len(outcomes["run --quick"])
-    return outcomes, [timed(commands["run --quick"]) for _ in range(missing)]
+    return outcomes, [timed(commands["run --quick"], check=False) for _ in range(missing)]
 
 
 def is_valid(outcome):
@@ -51,26 +69,33 @@ def beside_a_job(command, repeats):
 
 
 def landings(count):
-    """What a job loses when it lands on the core that the daemon is measuring."""
+    """What a job loses when it lands on the daemon's worker, and how often the worker left for that reason.
+
+    Every landing counts, unless the worker had ended before the job was sent.
+    """
     with tempfile.TemporaryDirectory() as directory:
         daemon, losses = Daemon(Path(directory), "COREBENCH_INTERVAL = 5", [OURS]).reaches("ok"), []
+        before, chance = daemon.log().count("contended"), random.Random(1)
         while len(losses) < count:
-            job, dropped = Job(), daemon.log().count("contended")
-            cpu, _ = daemon.worker()
-            time.sleep(0.2 * len(losses) / count)  # from loading numpy to the last pass
+            job, (cpu, worker) = Job(), daemon.worker()
+            time.sleep(chance.uniform(0, 0.2))  # from loading numpy to the last pass
+            landed = alive(worker)
             job.land(cpu)
             time.sleep(0.3)
             lost_s = job.lost_s()
-            losses += [lost_s] if daemon.log().count("contended") > dropped else []
+            losses += [lost_s] if landed else []
         daemon.stop()
-    return losses
+        return losses, daemon.log().count("contended") - before
 
 
 def across_stacks(repeats):
-    """The spread of the medians, and each stack's median relative to the first."""
+    """For us and for DB12, on the same stacks and as often: each stack's figure relative to the others."""
     root = subprocess.check_output([CHECKOUT / "tests/sandbox", "--root"], text=True).strip()
-    subprocess.run(["rm", "-rf", f"{root}/opt/corebench"], check=True)
-    subprocess.run(["cp", "-r", CHECKOUT / "plugin/corebench", f"{root}/opt"], check=True)
+    code = Path("/opt/corebench-stacks")
+    inside = Path(f"{root}{code}")
+    shutil.rmtree(inside, ignore_errors=True)
+    shutil.copytree(CHECKOUT / "build/db12", inside)
+    shutil.copytree(CHECKOUT / "plugin/corebench", inside / "corebench")
     enter = [
         "unshare",
         "--mount",
@@ -80,21 +105,24 @@ def across_stacks(repeats):
         "sh",
     ]
     stacks = {
-        "3.9, numpy 1.20": [CHECKOUT / "build/oldest/bin/python"],
-        "the system's": ["/usr/bin/python3"],
-        "Debian 13": [*enter, "/usr/bin/python3"],
-        "3.13, newest wheels": [CHECKOUT / "build/newest/bin/python"],
+        "3.9, numpy 1.20": ([CHECKOUT / "build/oldest/bin/python"], inside),
+        "the system's": (["/usr/bin/python3"], inside),
+        "Debian 13": ([*enter, "/usr/bin/python3"], code),
+        "3.13, newest wheels": ([CHECKOUT / "build/newest/bin/python"], inside),
     }
-    launch = f"import sys; sys.path[:0] = ['{CHECKOUT}/plugin', '/opt']\n"
-    launch += "from corebench.cli.main import main; main()"
-    turns = [
-        [timed([*python, "-Bc", launch, "run", "--quick", "--json"]).value for python in stacks.values()]
-        for _ in range(repeats)
-    ]
-    subprocess.run(["rm", "-rf", f"{root}/opt/corebench"], check=True)
-    ours = {name: median(turn[n] / median(turn) for turn in turns) for n, name in enumerate(stacks)}
-    theirs = [timed([CHECKOUT / f"build/{age}/bin/python", "-c", DB12]).value for age in ("oldest", "newest")]
-    return ours, [*theirs, timed([sys.executable, "-c", DB12]).value]
+
+    def ours(python, folder):
+        launch = (
+            "import sys; sys.path.insert(0, sys.argv.pop(1)); from corebench.cli.main import main; main()"
+        )
+        return [*python, "-Bc", launch, folder, "run", "--json"]
+
+    found = {}
+    for name, command in (("Ours", ours), ("DB12", db12)):
+        turns = [[timed(command(*stack)).value for stack in stacks.values()] for _ in range(repeats)]
+        found[name] = {key: median(turn[n] / median(turn) for turn in turns) for n, key in enumerate(stacks)}
+    shutil.rmtree(inside)
+    return found["Ours"], found["DB12"]
 
 
 def show_turns(outcomes, further):
@@ -122,18 +150,20 @@ def main(minutes):
     outcomes, further = interleave(commands, minutes)
     show_turns(outcomes, further)
 
-    shared = {name: beside_a_job(commands[name], 1) for name in PEERS}
+    shared = {name: beside_a_job(commands[name], 3) for name in PEERS}
     mildest_s = min(lost_s for _, lost_s in shared.values())
-    shared["ours, provisional"] = beside_a_job(commands["run --quick"], 15)
-    losses = landings(15)
+    shared["ours, provisional"] = beside_a_job(commands["run --quick"], 3)
+    losses, noticed = landings(60)
     rows = [[name, f"{error:+.1%}", f"{lost:.2f} s"] for name, (error, lost) in shared.items()]
+    dropped = f"{noticed} runs dropped in {len(losses)} landings"
     loss = f"{1000 * median(losses):.0f} ms, at most {1000 * max(losses):.0f}"
-    table(["With a job on the core", "Error", "The job loses"], [*rows, ["ours, otherwise", "dropped", loss]])
+    table(["With a job on the core", "Error", "The job loses"], [*rows, ["ours, otherwise", dropped, loss]])
 
-    stacks, db12 = across_stacks(25)
-    table(["Stack", "Our score, relative"], [[name, f"{ratio:.3f}"] for name, ratio in stacks.items()])
+    stacks, theirs = across_stacks(7)
+    rows = [[name, f"{stacks[name]:.3f}", f"{theirs[name]:.3f}"] for name in stacks]
+    table(["Stack", "Our score, relative", "DB12, relative"], rows)
 
-    quick, full = outcomes.pop("run --quick"), outcomes.pop("run")
+    quick, full, daemons = map(outcomes.pop, ("run --quick", "run", DAEMON))
     stock_s, stock_cpu_s = (
         sum(middle(outcomes[name], unit) for name in STOCK) for unit in ("wall_s", "cpu_s")
     )
@@ -144,15 +174,15 @@ def main(minutes):
         "CPU time of `run --quick`, against the cheapest peer": cheapest_s / middle(quick, "cpu_s"),
         "CPU time of `run`, against stock's pair": stock_cpu_s / middle(full, "cpu_s"),
         "Variation of `run`, against the steadiest peer": steadiest / varies(full),
+        "Variation of a new daemon's score, against the same": steadiest / varies(daemons),
         "Harm to a job, against the mildest peer": mildest_s / median(losses),
-        "Range across stacks, against DB12": span(db12) / span(stacks.values()),
+        "Range across stacks, against DB12": span(theirs.values()) / span(stacks.values()),
     }
     table(["Ours is better by", "Ratio"], [[name, f"{ratio:.1f}x"] for name, ratio in ratios.items()])
-    print("Each `run`'s score, time and CPU time:")
-    print(*(f"{each.value:.1f}, {each.wall_s:.0f} s, {each.cpu_s:.1f} s" for each in full), sep="; ")
-    print(f"Range across stacks: ours {span(stacks.values()):.1%}, DB12 {span(db12):.0%}")
+    print(f"The longest `run` took {max(each.wall_s for each in full):.1f} s")
+    print(f"Range across stacks: ours {span(stacks.values()):.1%}, DB12 {span(theirs.values()):.0%}")
     for name in ("KFlops", "Mips"):
-        ours = median(json.loads(each.text)[f"CoreBench{name}"] for each in full)
+        ours = median(json.loads(each.text)[f"CoreBench{name}"] for each in full if is_valid(each))
         print(f"Our {name} over stock's: {ours / middle(outcomes[f'condor_{name.lower()}'], 'value'):.2f}")
 
 

@@ -42,7 +42,9 @@ def health():
     )
     for seed in range(100):
         noisy = NoisyNode(seed)
-        alarms += sum(bool(noisy.round() and noisy.ailment) for _ in range(MONTH_ROUNDS))
+        for _ in range(MONTH_ROUNDS):
+            noisy.round()
+            alarms += bool(noisy.ailment)
         for subject, cpus in (("core", [seed % 8]), ("node", range(8))):
             for end, factor in (("flagged", 0.85), ("cleared", 1)):
                 noisy.slowed = dict.fromkeys(cpus, factor)

@@ -1,7 +1,12 @@
-"""How well each benchmark predicts what slows real programs: python -m benchmarks.validity [MINUTES]."""
+"""How well each benchmark predicts real programs, from one machine or condition to another.
+
+Runs inside tests/sandbox, whose binaries are those of the records: python3 -m benchmarks.validity [MINUTES].
+"""
 
 import contextlib
 import ctypes
+import json
+import os
 import random
 import signal
 import subprocess
@@ -13,10 +18,12 @@ from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, geometric_mean, stdev
 
-from benchmarks.tools import CPU, OTHER_CPU, PEERS, contestants, table, timed
+from benchmarks import records
+from benchmarks.tools import CPU, OTHER_CPU, PEERS, STOCK, db12, table, timed, variation
+from corebench.measure.method import REFERENCE_SCORE, Speed
+from tests.system.pool import COMMAND, install
 
-TRUTH = "Their geometric mean"
-ALONE = "alone"
+TRUTH, OURS, ALONE = "Their geometric mean", "Ours", "alone"
 NEIGHBOURS = {
     "A busy core": "print(flush=True)\nwhile True: pass",
     "A memory-bound core": (
@@ -25,35 +32,6 @@ NEIGHBOURS = {
     ),
 }
 PR_SET_SPECULATION_CTRL, PR_SPEC_STORE_BYPASS, PR_SPEC_DISABLE = 53, 0, 4
-SQL = (
-    "create table t as with recursive n(i) as (select 1 union all select i + 1 from n limit 700000) "
-    "select i, (i * 2654435761) % 1000003 k, hex(i * 7919) s from n; create index x on t(k); "
-    "select count(distinct b.s) from t a join t b on a.i = b.k;"
-)
-PYTHON = (
-    "import json; d = {str(n * 7919 % 500009): [n] for n in range(500000)}; sorted(json.loads(json.dumps(d)))"
-)
-STENCIL = """import numpy as np
-u = np.ones((1200, 1200))
-for _ in range(60):
-    u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
-    np.fft.rfft(u[:300])"""
-
-
-def programs(directory):
-    (directory / "a.cc").write_text(
-        '#include <regex>\nbool f(const char *s) { return std::regex_match(s, std::regex("a+")); }'
-    )
-    chance = random.Random(1)
-    words = ["".join(chance.choices("abcdefghijklmnop", k=chance.randint(2, 9))) for _ in range(50_000)]
-    (directory / "text").write_text(" ".join(chance.choices(words, k=500_000)))
-    return {
-        "g++": ["g++", "-O0", "-c", directory / "a.cc", "-o", directory / "a.o"],
-        "xz": ["xz", "-6", "-T1", "-c", directory / "text"],
-        "sqlite3": ["sqlite3", ":memory:", SQL],
-        "Python": ["/usr/bin/python3", "-c", PYTHON],
-        "numpy stencil": ["/usr/bin/python3", "-c", STENCIL],
-    }
 
 
 @contextlib.contextmanager
@@ -82,52 +60,99 @@ def forbid_store_bypass():
         raise OSError("the kernel refused to disable speculative store bypass")
 
 
-def kept(command, is_program, conditions, chance):
-    """The share of its speed that a command keeps in each condition, tried back to back in any order."""
-    speeds = {}
-    for name in chance.sample(list(conditions), len(conditions)):
-        outcome = conditions[name](command, keep=not is_program)
-        speeds[name] = 1 / outcome.wall_s if is_program else outcome.value
-    return {name: speeds[name] / speeds[ALONE] for name in conditions if name != ALONE}
+def turn(programs, benchmarks, conditions, chance):
+    """Speeds by name and condition. Each command meets all conditions back to back, in any order."""
 
+    def speeds(command, figure, **options):
+        order = chance.sample(list(conditions), len(conditions))
+        return {name: figure(conditions[name](command, **options)) for name in order}
 
-def turn(real, peers, ours, conditions, chance):
-    """By name and condition. The short commands are spread between the long ones."""
-    found = {}
-    for (name, program), peer in zip_longest(real.items(), peers):
-        found[name] = [kept(program, True, conditions, chance) for _ in range(2)]
-        found.setdefault("Ours", []).append(kept(ours, False, conditions, chance))
+    def of_benchmark(name):
+        return speeds(benchmarks[name], lambda outcome: outcome.value)
+
+    found, ours = {}, []
+    spread = [each for name in PEERS for each in (None, name)]  # the long commands, between the short ones
+    for (name, line), peer in zip_longest(programs.items(), spread):
+        command = ["sh", "-c", f"({line}) 2>/dev/null"]
+        found[name] = speeds(command, lambda outcome: 1 / outcome.cpu_s, keep=False)
+        ours.append(of_benchmark(OURS))
         if peer:
-            found[peer] = [kept(peers[peer], False, conditions, chance)]
-    shares = {name: together(each) for name, each in found.items()}
-    return {**shares, TRUTH: together([shares[name] for name in real])}
+            found[peer] = of_benchmark(peer)
+    return {**found, OURS: together(ours), TRUTH: together([found[name] for name in programs])}
 
 
-def together(shares):
-    return {condition: geometric_mean(each[condition] for each in shares) for condition in shares[0]}
+def together(speeds):
+    return {condition: geometric_mean(each[condition] for each in speeds) for condition in speeds[0]}
 
 
-def show(turns, real, benchmarks):
-    rows, truth = [], together([each[TRUTH] for each in turns])
-    for name in [*real, TRUTH, *benchmarks]:
-        means = together([each[name] for each in turns])
-        errors = {key: stdev(each[name][key] for each in turns) / len(turns) ** 0.5 for key in means}
-        miss = f"{fmean(abs(means[key] / truth[key] - 1) for key in truth):.1%}" * (name in benchmarks)
-        rows.append([name, *(f"{means[key]:.2f} ± {errors[key]:.2f}" for key in means), miss])
-    table([f"Speed kept, over {len(turns)} turns", *truth, "Mean error"], rows)
+def show_errors(title, pairs):
+    """Each pair is a machine and the one that it is predicted from."""
+    rows, errors = [], []
+    for name, (machine, base) in pairs.items():
+        truth, said, before = machine.over(base), machine.predictions(), base.predictions()
+        errors.append({key: said[key] / before[key] / truth - 1 for key in said})
+        rows.append([name, f"{truth:.2f}", *(f"{error:+.1%}" for error in errors[-1].values())])
+    for label, fold in (("Mean error", fmean), ("Worst error", max)):
+        rows.append([label, "", *(f"{fold(abs(each[key]) for each in errors):.1%}" for key in errors[0])])
+    table([title, "The programs' speed", *errors[0]], rows)
+
+
+def show_machines(turns, programs):
+    """DB12 is in no record, so it cannot be judged here."""
+    alone = {name: geometric_mean(each[name][ALONE] for each in turns) for name in turns[0]}
+    here = records.Record(
+        {name: 1 / alone[name] for name in programs},
+        {name.removeprefix("condor_"): alone[name] for name in STOCK},
+        Speed(*[alone[OURS] / REFERENCE_SCORE] * 4),
+    )
+    zen1, recorded = records.read_records()
+    others = {name: record for name, record in recorded.items() if not name.startswith(records.ZEN1)}
+    machines = {**others, "This machine, measured now": here}
+    show_errors("From Zen 1 to", {name: (machine, zen1) for name, machine in machines.items()})
+    show_errors("To this machine from", {name: (here, record) for name, record in recorded.items()})
+    rows = [
+        [name, f"{alone[name]:.4g}", f"{variation([each[name][ALONE] for each in turns]):.1%}"]
+        for name in (TRUTH, *PEERS, OURS)
+    ]
+    table(["Alone", "Speed", "Variation between turns"], rows)
+
+
+def show_conditions(turns, programs):
+    def kept(name):
+        """The share of its speed that a command keeps in each condition, with the standard error."""
+        for condition in conditions:
+            shares = [each[name][condition] / each[name][ALONE] for each in turns]
+            yield geometric_mean(shares), stdev(shares) / len(shares) ** 0.5
+
+    conditions = sorted(turns[0][TRUTH].keys() - {ALONE})
+    rows, truth = [], list(kept(TRUTH))
+    for name in [*programs, TRUTH, *PEERS, OURS]:
+        shares = list(kept(name))
+        error = fmean(abs(share / true - 1) for (share, _), (true, _) in zip(shares, truth))
+        noise = fmean(deviation / true for true, deviation in truth)
+        verdict = "" if name in programs else f"noise: {noise:.1%}" if name == TRUTH else f"{error:.1%}"
+        rows.append([name, *(f"{share:.2f} ± {deviation:.2f}" for share, deviation in shares), verdict])
+    table([f"Speed kept, over {len(turns)} turns", *conditions, "Mean error"], rows)
 
 
 def main(minutes):
-    commands, chance, turns = contestants(), random.Random(1), []
-    peers, end = {name: commands[name] for name in PEERS}, time.monotonic() + 60 * minutes
+    install()
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    benchmarks = {name: [f"/usr/libexec/condor/{name}"] for name in STOCK}
+    benchmarks |= {"DB12": db12([sys.executable]), OURS: [COMMAND, "run", "--quick", "--json"]}
+    chance, turns, end = random.Random(1), [], time.monotonic() + 60 * minutes
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
-        real, conditions = programs(Path(directory)), {ALONE: partial(timed, cpu=CPU)}
-        conditions.update({name: stack.enter_context(neighbour(code)) for name, code in NEIGHBOURS.items()})
+        programs = records.definitions("programs")["prepare"](Path(directory))
+        ways = {ALONE: partial(timed, cpu=CPU)}
+        ways.update({name: stack.enter_context(neighbour(code)) for name, code in NEIGHBOURS.items()})
         if "thread vulnerable" in Path("/proc/self/status").read_text():  # so it is ours to switch
-            conditions["No store bypass"] = partial(timed, cpu=CPU, preexec_fn=forbid_store_bypass)
+            ways["No store bypass"] = partial(timed, cpu=CPU, preexec_fn=forbid_store_bypass)
+        conditions = {name: partial(way, cwd=directory) for name, way in ways.items()}
         while time.monotonic() < end or len(turns) < 2:
-            turns.append(turn(real, peers, commands["run --quick"], conditions, chance))
-    show(turns, real, [*peers, "Ours"])
+            turns.append(turn(programs, benchmarks, conditions, chance))
+    Path("/out/validity.json").write_text(json.dumps(turns))  # every figure, for a closer look
+    show_machines(turns, programs)
+    show_conditions(turns, programs)
 
 
 if __name__ == "__main__":
