@@ -85,7 +85,7 @@ def test_the_published_ad():
         'CoreBenchStatus = ifThenElse(time() > 2000000, "stale", "ok")\n'
         "CoreBenchLastRun = 1000900\n"
         "CoreBenchSpread = 0.001\n"
-        'CoreBenchMethod = "cb2"\n'
+        'CoreBenchMethod = "cb3"\n'
         "CoreBenchHealthy = true\n"
         'CoreBenchHealthReason = ""\n'
         "CoreBenchCpuEfficiency = "
