@@ -100,8 +100,8 @@ def rounds():
     """Real workers, with their timed part and the looks cut short so that it takes minutes."""
     hurry = (
         "import sys; sys.path.insert(0, '/usr/share/htcondor-corebench')\n"
-        "from corebench.daemon import loop, planner; from corebench.measure import crew\n"
-        "loop.LOOK_S, crew.TIMED_S, crew.NODE_TIMED_S, after = 0.03, 0, 0, planner.after_look\n"
+        "from corebench.daemon import loop, planner; from corebench.measure import crew, worker\n"
+        "loop.LOOK_S, worker.TIMED_S, crew.NODE_TIMED_S, after = 0.03, 0, 0, planner.after_look\n"
         "planner.after_look = lambda *given: after(*given[:4], 0.01, 0.5)\n"
         "from corebench.cli.main import main; main()"
     )

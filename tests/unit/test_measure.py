@@ -10,12 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from corebench.machine import activity
 from corebench.machine.files import HOST
 from corebench.machine.node import read_node
 from corebench.measure import crew, guard, kernels, worker
 from corebench.measure.guard import Clocks
 from corebench.measure.method import BUFFER_BYTES, COMPUTE_US, MEMORY_US, REFERENCE_NS, speed_of
-from corebench.measure.runs import Mode, Reason, Rejection, Run, Sample
+from corebench.measure.runs import Measurement, Mode, Reason, Rejection, Run, Sample
 from corebench.measure.validation import MIN_CALLS, validate
 from tests.fakes import write
 
@@ -131,7 +132,7 @@ def test_a_sibling_that_wakes_halfway_lowers_the_score_and_shows_in_the_spread()
     ("calls", "spent_s", "allowed_s", "done"),
     [
         (2 * MIN_CALLS, 0.1, 2, True),
-        (99, 0.09, 2, False),
+        (99, 0.07, 2, False),
         (MIN_CALLS, 0.1, 2, False),
         (MIN_CALLS, 0.05, 0.05, True),
         (MIN_CALLS - 1, 0.05, -0.2, False),  # beside a job, after a slow import of numpy
@@ -139,7 +140,7 @@ def test_a_sibling_that_wakes_halfway_lowers_the_score_and_shows_in_the_spread()
     ],
 )
 def test_when_timing_ends(calls, spent_s, allowed_s, done):
-    assert worker.is_timed({"one": [1] * calls, "other": [1] * 99}, spent_s, 0.1, allowed_s) is done
+    assert worker.is_timed({"one": [1] * calls, "other": [1] * 99}, spent_s, allowed_s) is done
 
 
 @given(
@@ -230,6 +231,24 @@ def test_a_slow_start_beside_a_job_still_gives_a_result(shared, monkeypatch):
     monkeypatch.setattr(kernels, "build", slowly)
     run, node = shared
     assert crew.measure(run, node).samples.keys() == set(run.cpus)
+
+
+@pytest.mark.parametrize(("after_s", "outcome"), [(0, Rejection), (2, Measurement)])
+def test_a_competitor_spoils_a_node_run_only_until_all_are_timed(shared, monkeypatch, after_s, outcome):
+    node = shared[1]
+    cpus = node.loaded_cpus(2)
+
+    def account(*_):
+        competing = os.sched_getaffinity(0) == {cpus[0]} and time.process_time() > after_s
+        return (2 * guard.MAX_DEBT_NS if competing else 0), not competing
+
+    monkeypatch.setattr(guard, "account", account)
+    monkeypatch.setattr(activity, "times_throttled", lambda _: 0)
+    monkeypatch.setattr(guard.Surroundings, "objection", lambda *_: None)
+    monkeypatch.setattr(crew, "NODE_TIMED_S", 10 * crew.DEADLINE_S)  # so only the competitor can end it
+    found = crew.measure(Run(Mode.NODE, cpus), node)
+    assert isinstance(found, outcome), found
+    assert found.reason is Reason.CONTENDED if outcome is Rejection else tuple(found.samples) == cpus
 
 
 def test_a_cpu_that_is_gone_is_not_a_failure(shared):

@@ -23,7 +23,6 @@ DEADLINE_S = 20.0
 MIB = 1 << 20
 WORKER_BYTES = 32 * MIB  # a worker's own pages, without its buffer
 MAX_OF_FREE_MEMORY = 0.5
-TIMED_S = 0.08
 NODE_TIMED_S = 1.0  # it gives the score that jobs match on, is rare, and needs an idle node anyway
 
 
@@ -50,12 +49,12 @@ def measure(
 
 def _orders(run: Run, node: Node, job_dirs: tuple[Path, ...]) -> list[Order]:
     if run.mode is Mode.SHARED:
-        return [Order(run.cpus, 0, TIMED_S, False, node.root)]
-    timed_s = NODE_TIMED_S if run.mode is Mode.NODE else TIMED_S
+        return [Order(run.cpus, 0, False, node.root)]
+    wished_s = NODE_TIMED_S if run.mode is Mode.NODE else 0.0
     # /proc/stat grows with the CPU count, so in a large run one worker watches it for all.
     siblings = node.topology.siblings(run.cpus)
     return [
-        Order((cpu,), seat, timed_s, True, node.root, frozenset() if seat else siblings, job_dirs)
+        Order((cpu,), seat, True, node.root, frozenset() if seat else siblings, job_dirs, wished_s)
         for seat, cpu in enumerate(run.cpus)
     ]
 

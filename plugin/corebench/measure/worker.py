@@ -2,7 +2,8 @@
 
 All its work, loading included, is done on the CPU under measurement and under guard, so that a run
 takes nothing from any other CPU. The workers of a run share one byte each on a board. None is timed
-until all are working, and none stops until all are timed.
+until all are working, and none stops until all are timed. A run may go on beyond that for a steadier
+mean, but then whatever wants a CPU only ends it early, and does not spoil it.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from corebench.measure.validation import MIN_CALLS, validate
 if TYPE_CHECKING:
     from corebench.measure.kernels import Kernel
 
+TIMED_S = 0.08
 MAX_TIMED_S = 2.0  # for slow CPUs and heavy steal, which need longer to gather enough calls
 SHARED_CPU_S = 0.42  # leaves room within half a CPU-second for the last pass and the exit
 MAX_SHARED_LOADING_S = 2.0
@@ -33,18 +35,18 @@ CALLS_PER_TURN = 2  # as the times on record were taken; the second finds its co
 LOADING_CHECK_S = 0.002
 LOOK_AROUND_S = 0.01
 THREAD_VARIABLES = ("OMP", "OPENBLAS", "GOTO", "MKL", "BLIS")
-LOADING, WORKING, TIMED = b"\0", b"\1", b"\2"
+LOADING, WORKING, TIMED, LEAVING = b"\0", b"\1", b"\2", b"\3"
 
 
 @dataclass(frozen=True)
 class Order:
     cpus: Cpus  # visited in turn; several only in a shared run, to load numpy but once
     seat: int
-    timed_s: float
     yields: bool
     root: Path
     idle_siblings: frozenset[int] = frozenset()  # to be watched
     job_dirs: tuple[Path, ...] = ()
+    wished_s: float = 0.0  # how long to go on timing, if nothing wants a CPU
 
 
 def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection) -> None:
@@ -58,11 +60,11 @@ def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection
         worker.report(Rejection(Reason.CRASHED, f"{type(error).__name__}: {error}", order.cpus[0]))
 
 
-def is_timed(timings: Timings, spent_s: float, wanted_s: float, allowed_s: float) -> bool:
+def is_timed(timings: Timings, spent_s: float, allowed_s: float) -> bool:
     """A slow CPU overruns its allowance rather than end with too few calls, which would waste it all."""
     calls = min(map(len, timings.values()))
     return (
-        (spent_s >= wanted_s and calls >= 2 * MIN_CALLS)
+        (spent_s >= TIMED_S and calls >= 2 * MIN_CALLS)
         or (spent_s >= allowed_s and calls >= MIN_CALLS)
         or spent_s >= MAX_TIMED_S
     )
@@ -95,16 +97,21 @@ class _Worker:
         self._kernels = kernels.build()
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         self._pass()  # a first call also pays for loading code and growing the heap
-        self._meet(WORKING)
-        samples: dict[int, Sample] = {}
+        self._board[order.seat] = WORKING[0]
+        while self._any_is(LOADING):
+            self._pass()
+        until, timings = time.monotonic() + order.wished_s, {}
         for turn, cpu in enumerate(order.cpus):
             if turn:
                 self._pin(cpu)
-            verdict = validate(cpu, self._time(len(order.cpus) - turn))
+            timings[cpu] = self._time(len(order.cpus) - turn)
+        self._stay(timings[self._cpu], until)
+        samples: dict[int, Sample] = {}
+        for cpu in order.cpus:
+            verdict = validate(cpu, timings[cpu])
             if isinstance(verdict, Rejection):
                 return verdict
             samples[cpu] = verdict
-        self._meet(TIMED)
         return Measurement(samples, kernels.software())
 
     def _pin(self, cpu: int) -> None:
@@ -114,22 +121,27 @@ class _Worker:
             self.report(Rejection(Reason.MOVED, "the CPU is offline or outside our cpuset", cpu))
         self._cpu, self._clocks, self._debt_ns = cpu, guard.read_clocks(), 0.0
 
-    def _meet(self, stage: bytes) -> None:
-        """Keep the CPU loaded until every worker has reached this stage."""
-        self._board[self._order.seat] = stage[0]
-        while min(self._board[:]) < stage[0]:
-            self._pass()
+    def _any_is(self, *stages: bytes) -> bool:
+        return any(self._board.find(stage) >= 0 for stage in stages)
 
     def _time(self, cpus_left: int) -> dict[str, list[float]]:
         timings: dict[str, list[float]] = {name: [] for name in self._kernels}
         start = time.process_time()
         allowed_s = MAX_TIMED_S if self._order.yields else (SHARED_CPU_S - start) / cpus_left
-        while not is_timed(timings, time.process_time() - start, self._order.timed_s, allowed_s):
+        while not is_timed(timings, time.process_time() - start, allowed_s):
             for name, ns in self._pass():
                 timings[name].append(ns)
         self._look_at_ns = 0
         self._check()
         return timings
+
+    def _stay(self, timings: dict[str, list[float]], until: float) -> None:
+        """Keep the CPU loaded while others are timed, and add to our own timings while all still work."""
+        self._board[self._order.seat] = TIMED[0]
+        while not self._any_is(LEAVING) and (self._any_is(WORKING) or time.monotonic() < until):
+            for name, ns in self._pass():
+                timings[name].append(ns)
+        self._board[self._order.seat] = LEAVING[0]
 
     def _pass(self) -> list[tuple[str, int]]:
         clean = []
@@ -144,6 +156,8 @@ class _Worker:
                 del answer  # or the next call would be charged with freeing it
                 if self._check():
                     clean.append((name, spent_ns))
+                if self._any_is(LEAVING):  # part of this pass may have run under less load
+                    return []
         return clean
 
     def _check_loading(self, *_: object) -> None:
@@ -153,16 +167,19 @@ class _Worker:
         signal.setitimer(signal.ITIMER_REAL, LOADING_CHECK_S)
 
     def _check(self) -> bool:
-        """Leave if we are in the way. Otherwise say whether the time since the last check was all ours."""
+        """Give way if we must. Otherwise say whether the time since the last check was all ours."""
         before, self._clocks = self._clocks, guard.read_clocks()
         self._debt_ns, clean = guard.account(self._debt_ns, before, self._clocks)
-        if self._board.find(LOADING) < 0 and self._board.find(WORKING) < 0:
-            return clean  # the run is over, and what disturbs us now is our parent gathering the reports
         if self._order.yields and self._debt_ns > guard.MAX_DEBT_NS:
             detail = f"another task ran there for {self._debt_ns / 1e6:.0f} ms"
-            self.report(Rejection(Reason.CONTENDED, detail, self._cpu))
+            self._give_way(Rejection(Reason.CONTENDED, detail, self._cpu))
         if self._clocks.wall_ns >= self._look_at_ns:
             if objection := self._surroundings.objection(self._cpu):
-                self.report(objection)
+                self._give_way(objection)
             self._look_at_ns = time.monotonic_ns() + int(LOOK_AROUND_S * 1e9)
         return clean
+
+    def _give_way(self, why: Rejection) -> None:
+        if self._any_is(LOADING, WORKING) or why.reason is Reason.MOVED:
+            self.report(why)
+        self._board[self._order.seat] = LEAVING[0]
