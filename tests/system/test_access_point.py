@@ -98,10 +98,10 @@ def test_in_a_roll_out_a_low_score_of_the_other_method_is_not_the_slowest_tenth(
     until(lambda: sh("condor_history", ordinary, "-af", "ClusterId"))  # the negotiator has passed ours by
     assert pool.jobs(cluster, "JobStatus", "NumJobStarts") == [{"JobStatus": 1, "NumJobStarts": 0}]
 
-    pool.reconfigure(scored(45))
-    until(lambda: sh("condor_history", cluster, "-af", "MinDecile") == "45.0", 60, 1)
+    pool.reconfigure(scored(60))
+    until(lambda: sh("condor_history", cluster, "-af", "MinDecile") == "60.0", 60, 1)
     found = report("estimate", cluster)
-    assert (found["method"], found["scores"]["slowest"], found["max_runtime_s"]) == (METHOD, 45, None)
+    assert (found["method"], found["scores"]["slowest"], found["max_runtime_s"]) == (METHOD, 60, None)
 
 
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):

@@ -60,7 +60,7 @@ def edit_state(pool, name, edit):
 
 
 def test_a_sound_node_and_then_what_a_reconfig_can_break(pool):
-    pool.start(stock(kflops=-1)).scored()
+    pool.start(stock(kflops=-1)).measured()
     diagnosed()
     assert re.fullmatch(r"Fine: .*KFlops replaced by ours.*\.", sh(COMMAND, "doctor", user="alice"))
     pool.reconfigure(
