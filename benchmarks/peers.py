@@ -168,7 +168,8 @@ def main(minutes):
         sum(middle(outcomes[name], unit) for name in STOCK) for unit in ("wall_s", "cpu_s")
     )
     cheapest_s = min(middle(outcomes[name], "cpu_s") for name in PEERS)
-    steadiest = min(filter(None, map(varies, outcomes.values())))
+    # One that overflows whenever the machine is fast would look steady for lack of those runs.
+    steadiest = min(varies(runs) for runs in outcomes.values() if all(map(is_valid, runs)))
     ratios = {
         "First figures, against stock's pair": stock_s / middle(quick, "wall_s"),
         "CPU time of `run --quick`, against the cheapest peer": cheapest_s / middle(quick, "cpu_s"),
