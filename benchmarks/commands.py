@@ -1,6 +1,7 @@
 """Each command on usual and on tenfold input, with a real collector. Runs inside tests/sandbox."""
 
 import json
+import os
 import random
 import re
 import sys
@@ -13,6 +14,7 @@ from corebench.condor.values import identifiers
 from corebench.history.store import Store
 from corebench.machine.files import HOST
 from corebench.machine.node import identity, read_node
+from corebench.machine.processes import started_s
 from corebench.pool.accounting import COLUMNS
 from tests import fakes
 from tests.system.pool import COMMAND, Pool, install, sh, stock, until
@@ -119,7 +121,8 @@ def nodes():
         node = read_node(HOST)
         results = [fakes.result(1 + n // 4, core[:1], 100) for n, core in enumerate(node.topology.cores)]
         Store(tree, identity(node)).save(fakes.History(tuple(results)))
-        notice = {"pid": 0, "since": 0, "status": "ok", "waiting_for": "", "next_round": None, "replaced": ""}
+        notice = {"status": "ok", "waiting_for": "", "next_round": None, "replaced": ""}
+        notice |= {"pid": os.getpid(), "since": started_s(HOST, os.getpid())}  # or `status` reports a failure
         fakes.write(
             tree,
             {

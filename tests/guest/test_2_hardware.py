@@ -42,9 +42,19 @@ def show_log(daemon):
 
 
 def fresh_worker(daemon):
-    """A worker that was not there before, and its CPU."""
+    """The CPU and the worker of a lone run that was not there before.
+
+    A core run is left to finish: the daemon may put it first until it has a result.
+    """
     old = set(daemon.workers().values())
-    return until(lambda: [each for each in daemon.workers().items() if each[1] not in old], 60, 0.1)[0]
+
+    def alone():
+        first = daemon.workers()
+        time.sleep(0.2)  # for a second worker to appear
+        is_lone = len(first) == 1 and daemon.workers() == first and old.isdisjoint(first.values())
+        return is_lone and first.popitem()
+
+    return until(alone, 60, 0.05)
 
 
 @contextlib.contextmanager
