@@ -10,12 +10,12 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.tools import table, timed
-from corebench.condor.values import identifiers
-from corebench.history.store import Store
-from corebench.machine.files import HOST
-from corebench.machine.node import identity, read_node
-from corebench.machine.processes import started_s
-from corebench.pool.accounting import COLUMNS
+from corebench.condor.ads import names_in
+from corebench.machine.node import host_name, identity, read_node
+from corebench.machine.sysfs import HOST
+from corebench.pool.jobs import COLUMNS
+from corebench.process import started_s
+from corebench.state.directory import save
 from tests import fakes
 from tests.system.pool import COMMAND, Pool, install, sh, stock, until
 
@@ -95,7 +95,7 @@ def pools(pool, slot):
 
 def histories(record):
     text = template(record, ClusterId="%(n)d", Owner='"user%(owner)d"', RemoteWallClockTime="%(wall)d.0")
-    names = sorted(identifiers(" ".join(COLUMNS)))
+    names = sorted(names_in(COLUMNS))
     for count in (100_000, 1_000_000):
         for part in range(count // 100_000):  # in rotated files, as a schedd keeps it
             with open("/var/spool/condor/history" + (f".2026010{part}T000000" if part else ""), "w") as file:
@@ -120,9 +120,12 @@ def nodes():
         sh("mount", "--bind", tree / "sys/devices/system/cpu", "/sys/devices/system/cpu")
         node = read_node(HOST)
         results = [fakes.result(1 + n // 4, core[:1], 100) for n, core in enumerate(node.topology.cores)]
-        Store(tree, identity(node)).save(fakes.History(tuple(results)))
-        notice = {"status": "ok", "waiting_for": "", "next_round": None, "replaced": ""}
-        notice |= {"pid": os.getpid(), "since": started_s(HOST, os.getpid())}  # or `status` reports a failure
+        save(tree, identity(node), fakes.History(tuple(results)))
+        notice = {
+            "host": host_name(),
+            "pid": os.getpid(),
+            "since": started_s(HOST, os.getpid()),
+        }  # or `status` reports a failure
         fakes.write(
             tree,
             {

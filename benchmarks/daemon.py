@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.tools import CPU, Job, table, timed
-from corebench.machine.children import forked
+from corebench.process import forked
 from tests.system.bare import Daemon
 from tests.system.pool import COMMAND, CONFIG_D, STATE_DIR, Pool, install, sh, stock, until
 
@@ -40,7 +40,8 @@ def waiting():
     time.sleep(seconds)
     yield (
         "Waiting between rounds, under a startd",
-        f"{(cpu_s(daemon) - before) / seconds:.4%} of a core, {pss_mb(daemon):.0f} MB PSS",
+        f"{(cpu_s(daemon) - before) / seconds:.4%} of a core, {pss_mb(daemon):.1f} MB PSS, "
+        f"{daemon.memory_info().rss / 1e6:.1f} MB RSS",
     )
     pool.stop()
 
@@ -100,9 +101,9 @@ def rounds():
     """Real workers, with their timed part and the looks cut short so that it takes minutes."""
     hurry = (
         "import sys; sys.path.insert(0, '/usr/share/htcondor-corebench')\n"
-        "from corebench.daemon import loop, planner; from corebench.measure import crew, worker\n"
-        "loop.LOOK_S, worker.TIMED_S, crew.NODE_TIMED_S, after = 0.03, 0, 0, planner.after_look\n"
-        "planner.after_look = lambda *given: after(*given[:4], 0.01, 0.5)\n"
+        "from corebench.daemon import loop, planner; from corebench.measure import runner, worker\n"
+        "loop.LOOK_S, worker.TIMED_S, runner.NODE_TIMED_S, after = 0.03, 0, 0, planner.after_look\n"
+        "planner.after_look = lambda *given: planner.replace(after(*given), due=0)\n"
         "from corebench.cli.main import main; main()"
     )
     daemon, sizes = bare("", command=["taskset", "-c", str(CPU), "python3", "-c", hurry]).reaches("ok"), []

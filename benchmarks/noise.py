@@ -8,14 +8,14 @@ import statistics
 import sys
 import time
 
-from corebench.machine.files import HOST
 from corebench.machine.node import read_node
-from corebench.measure import crew
-from corebench.measure.runs import Mode, Rejection, Run
+from corebench.machine.sysfs import HOST
+from corebench.measure import runner
+from corebench.measure.results import Mode, Rejection, Run
 
 
 def speed(node, cpu):
-    outcome = crew.measure(Run(Mode.LONE, (cpu,)), node)
+    outcome = runner.measure(Run(Mode.LONE, (cpu,)), node)
     return outcome.reason.value if isinstance(outcome, Rejection) else outcome.samples[cpu].fastest
 
 

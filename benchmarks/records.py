@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from benchmarks.tools import CHECKOUT, CPU, table
-from corebench.measure import method
+from corebench.measure.score import MEMORY_US, REFERENCE_KFLOPS, REFERENCE_MIPS, Speed, speed_of
 
 ZEN1 = "AuthenticAMD-23-1"
 STAND_IN = "np_gather"  # for the memory kernels, which are in no record
@@ -27,7 +27,7 @@ STAND_IN = "np_gather"  # for the memory kernels, which are in no record
 class Record:
     programs_s: dict
     stock: dict
-    speed: method.Speed
+    speed: Speed
 
     def predictions(self):
         """What each benchmark says of this machine's speed, each on its own scale."""
@@ -58,8 +58,8 @@ def read_records():
     def record(file):
         us = {name: times["mean"] for name, times in file["candidates_us"].items()}
         slower = us[STAND_IN] / zen1["candidates_us"][STAND_IN]["mean"]
-        us |= {name: on_zen1 * slower for name, on_zen1 in method.MEMORY_US.items()}
-        speed = method.speed_of({name: [1000 * each] for name, each in us.items()})
+        us |= {name: on_zen1 * slower for name, on_zen1 in MEMORY_US.items()}
+        speed = speed_of({name: [1000 * each] for name, each in us.items()})
         return Record(file["programs_cpu_s"], file["stock"], speed)
 
     return record(zen1), {name: record(file) for name, file in files.items()}
@@ -74,8 +74,8 @@ def _mean(parts):
 def over_stock(record):
     """Our KFlops and our Mips, each over stock's."""
     return (
-        method.REFERENCE_KFLOPS * record.speed.floating / record.stock["kflops"],
-        method.REFERENCE_MIPS * record.speed.integer / record.stock["mips"],
+        REFERENCE_KFLOPS * record.speed.floating / record.stock["kflops"],
+        REFERENCE_MIPS * record.speed.integer / record.stock["mips"],
     )
 
 
@@ -90,7 +90,7 @@ def memory_over_stand_in(turns=400):
     from corebench.measure import kernels
 
     ours, flush = kernels.build(), np.ones(1 << 25)
-    calls = {name: lambda k=ours[name]: k.function(k.next_input()) for name in method.MEMORY_US}
+    calls = {name: lambda k=ours[name]: k.function(k.next_input()) for name in MEMORY_US}
     calls[STAND_IN] = definitions("candidates")["build"]()[STAND_IN]
     spent = dict.fromkeys(calls, 0)
     for _ in range(turns):
@@ -99,7 +99,7 @@ def memory_over_stand_in(turns=400):
             start = time.thread_time_ns()
             call()
             spent[name] += time.thread_time_ns() - start
-    return {name: spent[name] / spent[STAND_IN] for name in method.MEMORY_US}
+    return {name: spent[name] / spent[STAND_IN] for name in MEMORY_US}
 
 
 def main():
@@ -108,8 +108,8 @@ def main():
     rows = [[name, *figures(record)] for name, record in {"Zen 1": zen1, **records}.items()]
     table(["Record", "Peak score", "Our KFlops over stock's", "Our Mips over stock's"], rows)
     kflops, mips = map(geometric_mean, zip(*map(over_stock, records.values())))
-    print(f"REFERENCE_KFLOPS = {method.REFERENCE_KFLOPS / kflops:_.0f}")
-    print(f"REFERENCE_MIPS = {method.REFERENCE_MIPS / mips:_.0f}")
+    print(f"REFERENCE_KFLOPS = {REFERENCE_KFLOPS / kflops:_.0f}")
+    print(f"REFERENCE_MIPS = {REFERENCE_MIPS / mips:_.0f}")
     for name, ratio in memory_over_stand_in().items():
         print(f"{name} takes {ratio:.2f} of {STAND_IN}'s time")
 

@@ -4,9 +4,9 @@ import sys
 from collections import Counter
 
 from benchmarks.tools import table
-from corebench.history.estimate import estimate
-from corebench.history.results import latest_by_core
-from corebench.history.stateformat import State, encode
+from corebench.state.format import State, encode
+from corebench.state.history import latest_by_core
+from corebench.state.scores import scores_of
 from tests import fakes
 from tests.simulation import NoisyNode, Simulation, floating_jobs
 
@@ -21,7 +21,7 @@ def planner():
             len(latest_by_core(simulation.history, node.topology)),
             sum(simulation.cpu_s.values()),
         )
-        status = "provisional" if estimate(simulation.history, node, 512).provisional else "ok"
+        status = "provisional" if scores_of(simulation.history, node, 512).provisional else "ok"
         size = len(encode(State("", "", simulation.history))) // 1024
         rows.append(
             [
@@ -44,7 +44,7 @@ def health():
         noisy = NoisyNode(seed)
         for _ in range(MONTH_ROUNDS):
             noisy.round()
-            alarms += bool(noisy.ailment)
+            alarms += bool(noisy.health_reason)
         for subject, cpus in (("core", [seed % 8]), ("node", range(8))):
             for end, factor in (("flagged", 0.85), ("cleared", 1)):
                 noisy.slowed = dict.fromkeys(cpus, factor)

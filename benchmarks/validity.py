@@ -20,7 +20,7 @@ from statistics import fmean, geometric_mean, stdev
 
 from benchmarks import records
 from benchmarks.tools import CPU, OTHER_CPU, PEERS, STOCK, db12, table, timed, variation
-from corebench.measure.method import REFERENCE_SCORE, Speed
+from corebench.measure.score import REFERENCE_SCORE, Speed
 from tests.system.pool import COMMAND, install
 
 TRUTH, OURS, ALONE = "Their geometric mean", "Ours", "alone"

@@ -5,7 +5,7 @@ import sys
 
 from corebench import __version__
 from corebench.cli import main
-from corebench.condor import formats, knobs, snippets
+from corebench.condor import knobs, snippets
 
 COMMAND = f"/usr/bin/{main.PROGRAM}"
 
@@ -39,8 +39,8 @@ FILES = {
     "man": lambda: "\n".join(man_page()),
     "startd.conf": lambda: snippets.startd_snippet(COMMAND),
     "schedd.conf": lambda: snippets.schedd_snippet(COMMAND),
-    "slots.cpf": lambda: formats.SLOTS,
-    "jobs.cpf": lambda: formats.JOBS,
+    "slots.cpf": lambda: snippets.SLOTS,
+    "jobs.cpf": lambda: snippets.JOBS,
 }
 
 if __name__ == "__main__":

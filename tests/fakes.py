@@ -1,17 +1,18 @@
 """Hardware that we lack: sysfs trees, nodes and results made to order."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from corebench.condor import adtext
-from corebench.history import rolling
-from corebench.history.results import History, Origin, Result, Stamp
-from corebench.machine.files import CPU_DIR, format_list
-from corebench.machine.kinds import Kind
-from corebench.machine.limits import Limits
+from corebench.condor import attributes
+from corebench.condor.config import from_settings
+from corebench.condor.knobs import Knobs
+from corebench.machine.cgroups import Limits
 from corebench.machine.node import Node
-from corebench.machine.topology import Topology
-from corebench.measure.method import Speed
-from corebench.measure.runs import Mode, Sample
+from corebench.machine.sysfs import CPU_DIR, format_list
+from corebench.machine.topology import Kind, Topology
+from corebench.measure.results import Mode, Origin, Result, Sample, Stamp
+from corebench.measure.score import Speed
+from corebench.state.history import History, add
 
 SOFTWARE = "Python 3.9, numpy 1.20.1"
 
@@ -62,10 +63,18 @@ def result(number, cpus, score, mode=Mode.LONE, occupancy=0.0, origin=Origin.ROU
 
 
 def history_of(machine, *results, start=None):
-    history = start or History()
+    found = start or History()
     for each in results:
-        history = rolling.add(history, [each], machine.topology)
-    return history
+        found = add(found, [each], machine.topology)
+    return found
+
+
+def config(**changes):
+    """As condor_config's defaults give it. Knobs are named as in Knobs."""
+    ours = {name: changes.pop(name) for name in Knobs.__annotations__.keys() & changes.keys()}
+    settings = {"UPDATE_INTERVAL": "300", "RunBenchmarks": "LastBenchmark == 0"}
+    found = from_settings(settings.keys(), lambda name: settings.get(name, ""))
+    return replace(found, knobs=replace(found.knobs, **ours), **changes)
 
 
 def slot(name, score, **others):
@@ -91,7 +100,7 @@ def slot(name, score, **others):
 def long_text(ads):
     """As -long prints them."""
     return "".join(
-        adtext.lines(dict(sorted(ad.items(), key=lambda item: item[0].lower()))) + "\n" for ad in ads
+        attributes.lines(dict(sorted(ad.items(), key=lambda item: item[0].lower()))) + "\n" for ad in ads
     )
 
 

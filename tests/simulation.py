@@ -1,34 +1,83 @@
-"""The real planner and history on a simulated node, with a simulated clock."""
+"""The product's own measuring step, on a simulated machine with a simulated clock."""
 
 import json
 import random
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
-from corebench.daemon import planner
-from corebench.history import health, rolling
-from corebench.history.evidence import Health
-from corebench.history.results import History, Origin, Stamp, results_of
+from corebench.daemon.planner import Agenda, View
+from corebench.daemon.step import step
 from corebench.machine.activity import Activity
-from corebench.measure.runs import Measurement, Mode, Reason, Rejection
+from corebench.measure.results import Measurement, Mode, Reason, Rejection
+from corebench.state import failures, health
+from corebench.state.history import History
+from corebench.state.scores import scores_of
+from corebench.state.status import status_of
 from tests import fakes
 
 RUN_S, LOOK_S = 0.3, 0.25
 
 
 class Simulation:
-    """`busy(now)` gives the busy CPUs, and `score(cpu, run, occupancy)` what a worker would find."""
+    """It is the machine and the clock.
+
+    `busy(now)` gives the busy CPUs, and `score(cpu, run, occupancy)` what a worker finds, or a Reason.
+    """
 
     def __init__(self, node, busy, score=lambda *_: 100.0, interval_s=900, interrupted=0.0, seed=1):
         self.node, self.busy, self.score = node, busy, score
-        self.interval_s, self.interrupted, self.random = interval_s, interrupted, random.Random(seed)
-        self.now, self.history, self.agenda = 0.0, History(), planner.Agenda(0.0)
+        self.interrupted, self.chance = interrupted, random.Random(seed).random
+        self.now, self.history, self.agenda = 0.0, History(), Agenda(interval_s=interval_s)
         self.runs, self.cpu_s, self.looks = [], Counter(), 0
 
+    def monotonic(self):
+        return self.now
+
+    def time(self):
+        return self.now
+
+    def look(self, node, offered):
+        self.now, self.looks = self.now + LOOK_S, self.looks + 1
+        self._busy = self.busy(self.now)
+        shares = {**dict.fromkeys(node.topology.cpus, 0.0), **dict.fromkeys(self._busy, 1.0)}
+        return View(node, Activity(shares), offered, bool(self._busy))
+
+    def run(self, run, node):
+        self.runs.append((run, self._busy))
+        self.now, cpu_s = self.now + RUN_S, RUN_S * len(run.cpus)
+        self.cpu_s[run.mode] += cpu_s
+        if run.mode is not Mode.SHARED and self.chance() < self.interrupted:
+            return Rejection(Reason.CONTENDED, "a job came"), cpu_s
+        occupancy = len(self._busy) / max(1, len(node.topology.cpus) - 1)
+        found = {cpu: self.score(cpu, run, occupancy) for cpu in run.cpus}
+        for cpu, reason in found.items():
+            if isinstance(reason, Reason):
+                return Rejection(reason, "as ordered", cpu), cpu_s
+        return Measurement({cpu: fakes.sample(score) for cpu, score in found.items()}, fakes.SOFTWARE), cpu_s
+
+    def why_slow(self, *_):
+        return ""
+
     @property
-    def ailment(self):
+    def scores(self):
+        return scores_of(self.history, self.node, len(self.node.usable))
+
+    @property
+    def health_reason(self):
         return health.reason(self.history.health, self.node.topology)
+
+    @property
+    def failure(self):
+        return failures.cause(self.history.failures, self.node)
+
+    @property
+    def status(self):
+        return status_of(self.scores, bool(self.failure))
+
+    def step(self):
+        self.now = max(self.now, self.agenda.due)
+        done = step(self.history, self.agenda, self.node, len(self.node.usable), self, self)
+        self.history, self.agenda = done.history, done.agenda
 
     def until(self, seconds):
         while self.agenda.due < seconds:
@@ -41,37 +90,6 @@ class Simulation:
             while self.agenda.round:
                 self.step()
         return self
-
-    def step(self):
-        self.now = max(self.now, self.agenda.due) + LOOK_S
-        self.looks += 1
-        busy, cpus = self.busy(self.now), self.node.topology.cpus
-        shares = {**dict.fromkeys(cpus, 0.0), **dict.fromkeys(busy, 1.0)}
-        view = planner.View(self.node, Activity(shares), len(cpus), bool(busy))
-        agenda = planner.open_round(self.agenda, self.history, self.now)
-        run = planner.choose(agenda, self.history, view)
-        if run is None:
-            chance = self.random.random()
-            self.agenda = planner.after_look(agenda, self.history, view, self.now, self.interval_s, chance)
-            if not self.agenda.round:
-                results = [
-                    result for result in self.history.results if result.stamp.round == agenda.round.number
-                ]
-                found = health.review(self.history.health, results, agenda.round.wrong, self.node.topology)
-                self.history = replace(self.history, health=found)
-            return
-        self.runs.append((run, busy))
-        self.now += RUN_S
-        self.cpu_s[run.mode] += RUN_S * len(run.cpus)
-        rejection = None
-        if run.mode is not Mode.SHARED and self.random.random() < self.interrupted:
-            rejection = Rejection(Reason.CONTENDED, "a job came")
-        else:
-            samples = {cpu: fakes.sample(self.score(cpu, run, len(busy) / len(cpus))) for cpu in run.cpus}
-            stamp = Stamp(agenda.round.number, int(self.now), Origin.ROUND)
-            results = results_of(run, Measurement(samples, fakes.SOFTWARE), stamp, self.node.topology, shares)
-            self.history = rolling.add(self.history, results, self.node.topology)
-        self.agenda = planner.after_run(agenda, run, rejection, RUN_S * len(run.cpus), self.now)
 
 
 def floating_jobs(node, occupancy, spread, seed=1, dwell_s=600):
@@ -95,8 +113,8 @@ def floating_jobs(node, occupancy, spread, seed=1, dwell_s=600):
     return busy
 
 
-class NoisyNode:
-    """The health check on a node whose jobs come and go and whose clocks fall as it fills.
+class NoisyNode(Simulation):
+    """A node whose jobs come and go and whose clocks fall as it fills.
 
     The noise is a recording of real runs, replayed in order: a slow spell of seconds lasts for rounds.
     A run that was rejected then is rejected again.
@@ -105,33 +123,32 @@ class NoisyNode:
     RECORDED = json.loads((Path(__file__).parent / "noise.json").read_text())
 
     def __init__(self, seed):
-        self.random, self.topology = random.Random(seed), fakes.node(fakes.cores(8)).topology
-        self.health, self.slowed = Health(), {}
+        super().__init__(fakes.node(fakes.cores(8)), lambda _: self._jobs, self._score, seed=seed)
+        self.random, self.slowed, self._jobs = random.Random(seed), {}, []
         self._drop, self._shape = self.random.uniform(0, 0.3), self.random.choice([0.5, 1, 2])
-        self._phase, self._jobs = self.random.randrange(len(self.RECORDED)), 0
+        self._phase = self.random.randrange(len(self.RECORDED))
 
-    @property
-    def ailment(self):
-        return health.reason(self.health, self.topology)
+    def _score(self, cpu, run, occupancy):
+        noise = self.RECORDED[self._phase % len(self.RECORDED)][cpu % 2]
+        if isinstance(noise, str):
+            return Reason(noise)
+        clock = 1 - self._drop * (1 if run.mode is Mode.NODE else occupancy) ** self._shape
+        return 100 * noise * clock * self.slowed.get(cpu, 1)
 
     def round(self):
-        """Returns the CPUs that it measured."""
-        step = self.random.choice([-1, 0, 0, 0, 1] if self.random.random() > 0.02 else range(-7, 8))
-        self._jobs, self._phase = min(max(self._jobs + step, 0), 7), self._phase + 1
-        idle, occupancy = self.random.sample(self.topology.cpus, 8 - self._jobs), self._jobs / 7
-        noise, clock = (
-            self.RECORDED[self._phase % len(self.RECORDED)],
-            1 - self._drop * occupancy**self._shape,
-        )
-        accepted = [cpu for cpu in idle[:5] if not isinstance(noise[cpu % 2], str)]
-        scores = {cpu: 100 * noise[cpu % 2] * clock * self.slowed.get(cpu, 1) for cpu in accepted}
-        results = [fakes.result(1, [cpu], score, occupancy=occupancy) for cpu, score in scores.items()]
-        self.health = health.review(self.health, results, set(), self.topology)
-        return scores.keys()
+        """Returns the CPUs that it measured alone."""
+        more = self.random.choice([-1, 0, 0, 0, 1] if self.random.random() > 0.02 else range(-7, 8))
+        self._jobs = self.random.sample(range(8), min(max(len(self._jobs) + more, 0), 7))
+        self._phase, number = self._phase + 1, self.history.last_round + 1
+        self.runs.clear()
+        self.rounds(1)
+        return {
+            each.cpu for each in self.history.results if (each.stamp.round, each.mode) == (number, Mode.LONE)
+        }
 
     def rounds_until(self, unhealthy, cpus, most=40):
         """How many rounds that measured one of these CPUs it takes."""
         count = 0
-        while bool(self.ailment) != unhealthy and count < most:
+        while bool(self.health_reason) != unhealthy and count < most:
             count += bool(self.round() & set(cpus))
         return count

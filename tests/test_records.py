@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks import records
-from corebench.measure import kernels, method
+from corebench.measure import kernels
+from corebench.measure.score import COMPUTE_US
 from tests.unit.test_project import rows
 
 ZEN1, RECORDS = records.read_records()
@@ -18,7 +19,7 @@ def both():
     return kernels.build(), records.definitions("candidates")["build"]()
 
 
-@pytest.mark.parametrize("name", [name for kind in method.COMPUTE_US.values() for name in kind])
+@pytest.mark.parametrize("name", [name for kind in COMPUTE_US.values() for name in kind])
 def test_each_compute_kernel_is_the_call_on_record(both, name):
     kernel, candidate = (each[name] for each in both)
     for _ in range(kernels.INPUTS):

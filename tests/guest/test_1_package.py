@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from corebench import __version__
-from corebench.daemon.journal import Event
+from corebench.log import Event
 from tests.system.pool import CONFIG_D, SLEEPER, STATE_DIR, Pool, alive, journal, sh, until
 
 UNIT = "htcondor-corebench-boot.service"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import threading
 import time
@@ -12,6 +13,32 @@ import psutil
 from tests.system.pool import COMMAND, alive, until
 
 SPIN = "while :; do :; done"
+
+
+def patched(code):
+    """The installed command, after this code has put a fault into it."""
+    prelude = "import os, signal, sys; sys.path.insert(0, '/usr/share/htcondor-corebench')"
+    return (
+        "python3",
+        "-c",
+        f"{prelude}\nfrom corebench.measure import worker\n{code}\nexec(open('{COMMAND}').read())",
+    )
+
+
+def within(namespace, setup, command=(COMMAND,)):
+    """The command in a namespace of its own, after a shell has changed that."""
+    return "unshare", f"--{namespace}", "sh", "-c", f'{setup} && exec "$@"', "sh", *command
+
+
+# While the file `trap` exists, the next lone worker removes it and stops just before it is timed.
+TRAPPED = patched("""
+def trapped(self, *given, time=worker._Worker._time):
+    if len(self._board) == 1 and self._order.yields and os.path.exists("trap"):
+        os.unlink("trap")
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return time(self, *given)
+worker._Worker._time = trapped
+""")
 
 
 class Daemon:
@@ -38,10 +65,9 @@ class Daemon:
     def _read(self):
         while chunk := os.read(self.process.stdout.fileno(), 65536):
             self.text += chunk.decode()
-            ads = self.text.replace(" update:true", "").split("- corebench\n")[:-1]
-            self.ads += [
-                classad2.parseOne(ad.rpartition("- corebench_stock\n")[2]) for ad in ads[len(self.ads) :]
-            ]
+            tagged = re.findall(r"(?ms)(.*?)^- (\w+)[^\n]*\n", self.text)
+            ads = [ad for ad, tag in tagged if tag == "corebench"]
+            self.ads += map(classad2.parseOne, ads[len(self.ads) :])
 
     def latest(self, name):
         value = self.ads[-1].eval(name) if self.ads else None
@@ -75,6 +101,25 @@ class Daemon:
 
     def worker(self, seconds=60):
         return until(self.workers, seconds, pause=0.03).popitem()
+
+    def caught(self):
+        """The CPU and the worker of a lone run that is stopped, and cannot end before we let it.
+
+        The daemon must have been started as TRAPPED. The next line of its log will be about this run.
+        """
+
+        def stopped():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                return [each for each in self.workers().items() if each[1].status() == psutil.STATUS_STOPPED]
+
+        (self.directory / "trap").touch()
+        [found] = until(stopped, 90, pause=0.3)
+        self._caught_at = len(self.log())
+        return found
+
+    def ending(self):
+        """The log's line about the run that was caught."""
+        return until(lambda: re.search(r".*MODE=.*\n", self.log()[self._caught_at :]), 40, pause=0.2)[0]
 
     def stop(self):
         """Also checks what must hold after any fault."""

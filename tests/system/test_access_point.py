@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from corebench.condor import adtext
-from corebench.measure.method import METHOD
-from corebench.pool import threshold
+from corebench.condor import attributes
+from corebench.measure.score import METHOD
+from corebench.pool import benchmark_jobs
 from tests import fakes
 from tests.system.pool import COMMAND, SLEEPER, script, sh, stock, until
 
@@ -17,7 +17,7 @@ BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
 def scored(score, method=METHOD):
     """Config for a startd of known speed."""
     values = {"CoreBenchScore": score, "CoreBenchPeakScore": score, "CoreBenchMethod": method}
-    return adtext.lines(values) + f"STARTD_ATTRS = {' '.join(values)}\n"
+    return attributes.lines(values) + f"STARTD_ATTRS = {' '.join(values)}\n"
 
 
 def advertise(scores, **others):
@@ -37,7 +37,7 @@ def report(*arguments):
 
 
 def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
-    def settles(cluster, value, reason=threshold.FOUND):
+    def settles(cluster, value, reason=benchmark_jobs.FOUND):
         expected = {"MinDecile": value, "MinDecileReason": reason, "JobStatus": 1}
         until(
             lambda: (jobs := pool.jobs(cluster, *expected)) and all(job == expected for job in jobs), pause=1
@@ -49,8 +49,8 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
     sh("condor_restart", "-schedd")
     until(lambda: pool.process("condor_corebench updater"))
     late = pool.submit(f"{BENCHMARK}\nmax_idle = 1", 2)
-    settles(late, None, threshold.NO_SCORES)
-    assert threshold.NO_SCORES in sh("condor_q", "-better-analyze", late)
+    settles(late, None, benchmark_jobs.NO_SCORES)
+    assert benchmark_jobs.NO_SCORES in sh("condor_q", "-better-analyze", late)
     assert "MinDecile" not in sh("condor_q", "-long", plain)
     assert sh("condor_q", late, "-af:r", "Requirements").count("<= MY.MinDecile") == 1
 
@@ -83,7 +83,7 @@ def test_benchmark_jobs_run_only_on_the_slowest_tenth_and_follow_it(pool):
     found = report("estimate", f"{late}.1")
     assert (found["score"], found["scores"]["fastest"], found["max_runtime_s"]) == (50, 120, 60)
     pool.process("condor_collector").kill()
-    settles(big, 120, threshold.NO_COLLECTOR)
+    settles(big, 120, benchmark_jobs.NO_COLLECTOR)
 
 
 def test_in_a_roll_out_a_low_score_of_the_other_method_is_not_the_slowest_tenth(pool):

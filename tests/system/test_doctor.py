@@ -149,7 +149,26 @@ def test_workers_that_keep_failing(pool, tmp_path):
     (tmp_path / "kernels.py").chmod(0o644)
     with mounted(tmp_path / "kernels.py", "/usr/share/htcondor-corebench/corebench/measure/kernels.py"):
         pool.start(stock())
-        diagnosed("failed")
+        assert "ImportError: broken" in diagnosed("failed")["failed"]
+
+
+def test_an_error_in_the_daemons_own_loop_outlasts_its_restarts(pool, tmp_path):
+    pool.start(f"{stock()}{QUICK_RESTART}COREBENCH_INTERVAL = 5").scored()
+    (tmp_path / "stat").write_text(re.sub(r"(?m)^(cpu\d+ \d+ \d+).*", r"\1", Path("/proc/stat").read_text()))
+    with mounted(tmp_path / "stat", "/proc/stat"):
+        assert "/proc/stat lacks" in diagnosed("failed")["failed"]
+        pool.daemon().kill()
+        deadline = time.monotonic() + 30
+        while pool.log().count("/proc/stat lacks") < 2:
+            assert time.monotonic() < deadline
+            assert pool.direct("CoreBenchStatus", "CoreBenchScore > 0") == {
+                "CoreBenchStatus": "failed",
+                "CoreBenchScore > 0": True,
+            }
+        until(lambda: pool.slot("CoreBenchStatus") == {"CoreBenchStatus": "failed"})
+        status = subprocess.run([COMMAND, "status"], capture_output=True, text=True)
+        assert (status.returncode, "/proc/stat lacks" in status.stdout) == (1, True)
+    diagnosed()
 
 
 def test_a_node_slower_than_its_past_takes_no_jobs_until_that_is_accepted(pool):

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from corebench.daemon.journal import FILE_BYTES, Event, Journal
-from tests.system.bare import Daemon, competitor
+from corebench.log import FILE_BYTES, Event, Journal
+from tests.system.bare import TRAPPED, Daemon, competitor, patched, within
 from tests.system.pool import COMMAND, alive, sh, until
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -23,20 +23,6 @@ ONCE = "COREBENCH_INTERVAL = 900"
 
 def stored(daemon):
     return json.loads((daemon.state / "state.json").read_text())["results"]
-
-
-def strike(daemon, blow, text):
-    """Until the blow lands on a worker that had not just finished."""
-
-    def landed():
-        cpu, worker = daemon.worker()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            blow(cpu, worker)
-        until(lambda: not alive(worker), 30, pause=0.1)
-        time.sleep(0.2)
-        return text in daemon.log()
-
-    until(landed, 90)
 
 
 @pytest.fixture(scope="module")
@@ -72,9 +58,10 @@ def test_workers_are_pinned_idle_class_and_single_threaded(start):
     ],
 )
 def test_a_worker_that_dies_or_hangs_leaves_the_old_value(start, number, text):
-    daemon = start().reaches("ok")
+    daemon = start(command=TRAPPED).reaches("ok")
     first = len(daemon.ads)
-    strike(daemon, lambda _, worker: worker.send_signal(number), text)
+    daemon.caught()[1].send_signal(number)
+    assert text in daemon.ending()
     results = daemon.log().count("RESULT")
     until(lambda: daemon.log().count("RESULT") > results)
     assert all(ad["CoreBenchScore"] > 0 for ad in daemon.ads[first:])
@@ -82,36 +69,96 @@ def test_a_worker_that_dies_or_hangs_leaves_the_old_value(start, number, text):
 
 def test_workers_that_always_crash_are_not_hidden(start, tmp_path):
     (tmp_path / "numpy.py").write_text("raise ImportError('half upgraded')")
-    launch = f"import sys; sys.path[:0] = ['{tmp_path}']; exec(open('{COMMAND}').read())"
-    daemon = start(ONCE, command=("python3", "-c", launch)).reaches("failed")
+    daemon = start(ONCE, command=patched(f"sys.path.insert(0, '{tmp_path}')")).reaches("failed")
     assert daemon.latest("CoreBenchScore") is None
     assert "ImportError: half upgraded" in daemon.log()
     assert daemon.command("status").returncode == 1
 
 
-def test_a_competitor_drives_the_worker_off(start):
-    def compete(cpu, worker):
-        with competitor(cpu):
-            until(lambda: not alive(worker), 5, pause=0.05)
-
-    strike(start(), compete, "REASON=contended")
-
-
-def test_a_job_starting_or_a_changed_affinity_voids_the_sample(start, tmp_path):
-    daemon = start()
-    strike(
-        daemon,
-        lambda _, worker: (time.sleep(0.02), (tmp_path / f"dir_{worker.pid}").mkdir()),
-        "REASON=job-started",
+@pytest.mark.parametrize(
+    ("condition", "runs"),
+    [
+        (f"order.cpus == ({CPUS[-1]},) and len(board) == 1", f"runs on CPU {CPUS[-1]} failed"),
+        ("len(board) > 1", "whole-node runs failed"),
+    ],
+)
+def test_workers_that_crash_in_only_some_runs_are_not_hidden(start, condition, runs):
+    fault = f"""
+from corebench.measure import runner
+def work(order, board, *others):
+    if {condition} and os.path.exists("fault"):
+        os.abort()
+    worker.work(order, board, *others)
+runner.work = work"""
+    daemon = start(command=patched(fault)).reaches("ok")
+    (daemon.directory / "fault").touch()
+    until(
+        lambda: daemon.command("remeasure") and runs in daemon.command("status", "--json").stdout, 90, pause=5
     )
-    strike(daemon, lambda _, worker: worker.cpu_affinity(CPUS), "REASON=moved")
+    results = daemon.log().count("RESULT")
+    until(lambda: daemon.log().count("RESULT") > results)
+    assert daemon.latest("CoreBenchStatus") == "failed"
+    assert daemon.latest("CoreBenchScore") > 0
+    (daemon.directory / "fault").unlink()
+    assert daemon.command("accept").returncode == 0
+    daemon.reaches("ok", 2)
+
+
+def test_runs_that_never_find_memory_are_not_hidden(start, history, tmp_path):
+    shutil.copytree(history, tmp_path / "state")
+    (tmp_path / "meminfo").write_text("MemAvailable: 9000 kB\n")
+    daemon = start(command=within("mount", "mount --bind meminfo /proc/meminfo")).reaches("failed", 90)
+    assert daemon.latest("CoreBenchScore") > 0
+    assert "were all dropped (no-memory" in daemon.log()
+
+
+def test_a_daemon_that_cannot_even_read_the_machine_keeps_the_last_scores(start, history, tmp_path):
+    shutil.copytree(history, tmp_path / "state")
+    (tmp_path / "online").write_text("garbage")
+    daemon = start(command=within("mount", "mount --bind online /sys/devices/system/cpu/online"))
+    daemon.logs("'garbage' is not a CPU number")
+    assert daemon.reaches("failed").ads[0].eval("CoreBenchStatus") == "failed"
+    assert daemon.latest("CoreBenchScore") > 0
+    (tmp_path / "online").write_text(",".join(map(str, CPUS)))
+    daemon.reaches("ok")
+
+
+def test_a_competitor_drives_the_worker_off_every_time(start):
+    daemon = start(command=TRAPPED)
+    for _ in range(5):
+        cpu, worker = daemon.caught()
+        with competitor(cpu):
+            worker.resume()
+            assert "REASON=contended" in daemon.ending()
+
+
+def test_a_job_starting_or_a_changed_affinity_voids_the_sample_every_time(start, tmp_path):
+    daemon = start(command=TRAPPED)
+    for _ in range(3):
+        _, worker = daemon.caught()
+        (tmp_path / f"dir_{worker.pid}").mkdir()
+        worker.resume()
+        assert "REASON=job-started" in daemon.ending()
+        _, worker = daemon.caught()
+        worker.cpu_affinity(CPUS)
+        worker.resume()
+        assert "REASON=moved" in daemon.ending()
+
+
+def test_a_request_to_a_stopped_daemon_fails_and_is_not_carried_out_later(start):
+    daemon = start(ONCE).reaches("ok")
+    daemon.process.suspend()
+    done = daemon.command("accept")
+    daemon.process.resume()
+    assert (done.returncode, done.stdout, "did not take the request" in done.stderr) == (1, "", True)
+    assert daemon.command("remeasure").returncode == 0
+    assert "accepted as the new baseline" not in daemon.log()
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_nothing_is_left_a_second_after_a_signal_mid_round(start, number):
-    daemon = start().reaches("ok")
-    _, worker = daemon.worker()
-    worker.suspend()  # it cannot leave by itself
+    daemon = start(command=TRAPPED).reaches("ok")
+    _, worker = daemon.caught()  # it cannot leave by itself
     results = stored(daemon)
     daemon.process.send_signal(number)
     until(lambda: not alive(worker) and not alive(daemon.process), 1, pause=0.02)
@@ -233,6 +280,31 @@ def test_one_measurer_for_a_state_directory(start, tmp_path):
     assert "RESULT" not in second.log()
     first.process.kill()
     second.logs("RESULT")
+
+
+def test_a_deleted_state_directory_comes_back_and_keeps_a_second_daemon_out(start, tmp_path):
+    first = start().reaches("ok")
+    first.process.suspend()
+    earliest = stored(first)[0]
+    shutil.rmtree(first.state)
+    first.process.resume()
+    until((first.state / "state.json").exists)
+    assert stored(first)[0] == earliest
+    assert first.command("remeasure").returncode == 0
+    (tmp_path / "other").mkdir()
+    start(f"COREBENCH_STATE_DIR = {first.state}", tmp_path / "other").logs("Another process measures")
+
+
+def test_a_second_host_in_one_state_directory_measures_and_says_so(start, tmp_path):
+    first = start(ONCE).reaches("ok")
+    (tmp_path / "other").mkdir()
+    renamed = within("uts", "echo second >/proc/sys/kernel/hostname")
+    second = start(f"COREBENCH_STATE_DIR = {first.state}", tmp_path / "other", command=renamed).reaches("ok")
+    assert "belongs to the daemon on the host worker" in second.log()
+    for command in ("status", "accept"):
+        done = subprocess.run([*renamed, command], env=second.env, capture_output=True, text=True)
+        assert (done.returncode, "$(HOSTNAME)" in done.stdout + done.stderr) == (1, True)
+    assert json.loads((first.state / "state.json").read_text())["hardware"].startswith("worker|")
 
 
 def test_a_glidein_unprivileged_installed_anywhere_and_confined(start):

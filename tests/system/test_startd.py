@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from corebench.daemon.journal import Event
-from corebench.machine.files import HOST
+from corebench.log import Event
 from corebench.machine.node import identity, read_node
-from corebench.measure.method import METHOD
+from corebench.machine.sysfs import HOST
+from corebench.measure.score import METHOD
 from tests.system.pool import COMMAND, LOG_DIR, SLEEPER, ads, alive, journal, script, sh, stock, until
 
 FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
@@ -108,19 +108,19 @@ def test_an_invalid_figure_is_repaired_and_stays_so_across_our_restart(pool, bro
     assert pool.daemon() != old
 
 
-def test_replace_and_leave_follow_a_reconfig(pool):
+def test_replace_and_leave_follow_a_reconfig_as_startd_overrides(pool):
     def shows(replaced):
         return until(
             lambda: (found := pool.slot(*FIGURES))["CoreBenchReplaced"] == replaced and found, pause=1
         )
 
-    pool.start(stock(kflops=-1) + "COREBENCH_STOCK = Replace")
+    pool.start(stock(kflops=-1) + "STARTD.COREBENCH_STOCK = Replace")
     slot, daemon = shows("KFlops,Mips"), pool.daemon()
     assert (slot["KFlops"], slot["Mips"]) == (slot["CoreBenchKFlops"], slot["CoreBenchMips"])
-    pool.reconfigure("COREBENCH_STOCK = repair")
+    pool.reconfigure("STARTD.COREBENCH_STOCK = repair")
     slot = shows("KFlops")
     assert (slot["KFlops"], slot["Mips"]) == (slot["CoreBenchKFlops"], 55_000)
-    pool.reconfigure("COREBENCH_STOCK = leave")
+    pool.reconfigure("STARTD.COREBENCH_STOCK = leave")
     slot = shows("")
     assert (slot["KFlops"], slot["Mips"]) == (-1, 55_000)
     assert pool.daemon() == daemon

@@ -8,9 +8,10 @@ from corebench.cli import display
 from corebench.cli.cores import describe_cores
 from corebench.cli.main import COMMANDS
 from corebench.condor import attributes
-from corebench.history.estimate import estimate
-from corebench.history.results import History
-from corebench.measure.runs import Mode
+from corebench.measure.results import Mode
+from corebench.state.history import History
+from corebench.state.scores import scores_of
+from corebench.state.status import Status
 from tests import fakes
 from tests.commands import corebench, corebench_json
 from tests.fakes import cores, result
@@ -86,7 +87,7 @@ def test_the_table_fits_a_screen_and_points_at_the_slow_core(count, capsys, monk
     lone = [result(1, core[:1], 60 if core[0] == 2 else 100 if len(core) == 2 else 50) for core in node.cores]
     history = History((*lone, result(1, (0, 1), 62, Mode.CORE), result(1, node.usable, 55, Mode.NODE)))
     offered = len(node.usable)
-    values = attributes.build(node, estimate(history, node, offered), attributes.Status.OK).values
+    values = attributes.build(node, scores_of(history, node, offered), Status.OK).values
     display.show_node(node, describe_cores(history, node, offered, {}), values, offered, ages=True)
     out = capsys.readouterr().out
     assert out.startswith("[red]Test [2J")

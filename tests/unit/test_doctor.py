@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corebench.condor.denials import recent_denials
-from corebench.condor.inspection import blockers
+from corebench.condor.ads import clauses, names_in
 from corebench.condor.snippets import HEALTH_CLAUSE
-from corebench.condor.values import clauses
+from corebench.doctor.facts import blockers, recent_denials
 from tests.commands import corebench_json
 
 SLOT = classad2.ClassAd(
-    "[CoreBenchScore = 50; CoreBenchMips = undefined; Cpus = 1; Fast = Cpus > 0 && CoreBenchScore > 80]"
+    "[CoreBenchScore = 50; CoreBenchMips = undefined; Cpus = 1; Fast = Cpus > 0 && CoreBenchScore > 80; "
+    "Site = [Cpus = 2]; 'odd name' = 1; Wanted = TARGET.Cpus > 1]"
 )
 EXPRESSIONS = st.recursive(
     st.sampled_from(["true", "false", '"a && (" =?= "?"', "1 =?= 1", "1 =!= 1"]),
@@ -22,6 +22,18 @@ EXPRESSIONS = st.recursive(
         inner,
     ).map(lambda parts: parts[0].format(*parts[1:])),
 )
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("'odd name' > TARGET.'another one'", {"odd name", "another one"}),
+        ("x.y + MY.a.b + TARGET.Kinds[0].Score", {"x", "a", "kinds"}),
+        ('[inner = 1; other = inner + Outer].other + size("a b")', {"outer"}),
+    ],
+)
+def test_what_an_expression_refers_to(text, names):
+    assert names_in([text]) == names
 
 
 @given(EXPRESSIONS)
@@ -36,6 +48,13 @@ def test_an_expression_is_true_when_all_its_clauses_are(text):
         ("Fast", ["CoreBenchScore > 80"]),
         ("MY.CoreBenchScore > 40 && MY.CoreBenchScore > 60", ["MY.CoreBenchScore > 60"]),
         ("CoreBenchMips > 1 && CoreBenchScor > 1", ["CoreBenchMips > 1", "CoreBenchScor > 1"]),
+        (
+            "CoreBenchScore > 80 || Site.Cpus > 9 || 'odd name' > 9",
+            ["CoreBenchScore > 80 || Site.Cpus > 9 || 'odd name' > 9"],
+        ),
+        ("CoreBenchScore > 80 || Job.Cpus > 9", []),
+        ("CoreBenchScore > 80 || Wanted", []),
+        ('CoreBenchScore > 80 || "TARGET.x" == ""', ['CoreBenchScore > 80 || "TARGET.x" == ""']),
         ("CoreBenchScore > 40 && Cpus > 99", []),
         ("CoreBenchScore > TARGET.Wanted", []),
         ("WantFast =?= true || CoreBenchScore > 80", []),

@@ -3,17 +3,17 @@ from dataclasses import replace
 import pytest
 
 from corebench.condor import attributes
-from corebench.daemon.checkup import Checkup
-from corebench.daemon.journal import Journal
-from corebench.history import health
-from corebench.history.estimate import estimate
-from corebench.history.evidence import Health
-from corebench.history.results import History, Origin
-from corebench.history.stateformat import State, decode, encode
-from corebench.machine.files import CPU_DIR
+from corebench.daemon.step import Machine
 from corebench.machine.node import read_node
-from corebench.measure.method import Speed
-from corebench.measure.runs import Sample
+from corebench.machine.sysfs import CPU_DIR
+from corebench.measure.results import Origin, Sample
+from corebench.measure.score import Speed
+from corebench.state import health
+from corebench.state.format import State, decode, encode
+from corebench.state.health import Health
+from corebench.state.history import History
+from corebench.state.scores import scores_of
+from corebench.state.status import Status
 from tests import fakes
 from tests.fakes import cores, result, sysfs, write
 from tests.simulation import NoisyNode, Simulation
@@ -38,8 +38,8 @@ class Patient:
 
 def test_the_reason_on_a_large_node_is_not_lost_behind_its_cpus():
     node = fakes.node(tuple((cpu,) for cpu in range(0, 512, 2)))
-    ailment = Patient(node).rounds(dict.fromkeys(node.usable, 70), 3)[-1]
-    published = attributes.build(node, None, attributes.Status.OK, ailment).values["CoreBenchHealthReason"]
+    health_reason = Patient(node).rounds(dict.fromkeys(node.usable, 70), 3)[-1]
+    published = attributes.build(node, None, Status.OK, health_reason).values["CoreBenchHealthReason"]
     assert published.endswith(",38 and 236 more: about 30% slower than before")
 
 
@@ -47,14 +47,14 @@ def test_a_stuck_node_publishes_the_truth_keeps_its_baseline_and_clears():
     node, speed = fakes.node(cores(2)), 100
     simulation = Simulation(node, lambda _: frozenset(), lambda *_: speed).rounds(8)
     baselines, speed = simulation.history.health.baselines, 30
-    assert not simulation.rounds(2).ailment
-    assert simulation.rounds(1).ailment == "CPU 0-1: about 70% slower than before"
-    assert estimate(simulation.history, node, 2).per_cpu == pytest.approx(30)
-    assert simulation.rounds(50).ailment
+    assert not simulation.rounds(2).health_reason
+    assert simulation.rounds(1).health_reason == "CPU 0-1: about 70% slower than before"
+    assert scores_of(simulation.history, node, 2).per_cpu == pytest.approx(30)
+    assert simulation.rounds(50).health_reason
     assert simulation.history.health.baselines == baselines
     speed = 100
-    assert not simulation.rounds(3).ailment
-    assert estimate(simulation.history, node, 2).per_cpu == pytest.approx(100)
+    assert not simulation.rounds(3).health_reason
+    assert scores_of(simulation.history, node, 2).per_cpu == pytest.approx(100)
 
 
 def test_a_core_that_was_always_slow_is_named_without_a_baseline():
@@ -139,17 +139,14 @@ def test_an_accepted_machine_stays_healthy_until_it_slows_again(scores):
     ],
 )
 def test_the_likely_cause_is_given_where_the_kernel_shows_one(tmp_path, files, cause):
-    node, checkup, found = (
-        read_node(sysfs(tmp_path, cores(2), khz=lambda _: 3_000_000)),
-        Checkup(Journal(tmp_path)),
-        Health(),
-    )
+    node = read_node(sysfs(tmp_path, cores(2), khz=lambda _: 3_000_000))
+    simulation = Simulation(node, lambda _: (), lambda cpu, *_: 40 if cpu else 100)
+    simulation.why_slow = Machine(0).why_slow
     for number in range(5):
         write(tmp_path / CPU_DIR / "cpu1", {name: str(text).format(number) for name, text in files.items()})
-        found = checkup.review(found, [result(1, [0], 100), result(1, [1], 40)], set(), node)
+        simulation.rounds(1)
     expected = "CPU 1: about 60% slower than its kind" + (f"; likely cause: {cause}" if cause else "")
-    assert health.reason(found, node.topology) == expected
-    assert (tmp_path / "CoreBenchLog").read_text().count("UNHEALTHY") == 1
+    assert simulation.health_reason == expected
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -157,7 +154,7 @@ def test_with_real_noise_and_falling_clocks(seed):
     noisy = NoisyNode(seed)
     for _ in range(400):
         noisy.round()
-        assert not noisy.ailment
+        assert not noisy.health_reason
     for cpus in ([3], range(8)):
         noisy.slowed = dict.fromkeys(cpus, 0.85)
         assert noisy.rounds_until(True, cpus) <= 3

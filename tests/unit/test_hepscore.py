@@ -5,23 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corebench import BadInput, Failure
-from corebench.condor.startd import Slots
-from corebench.daemon.official import official_values
-from corebench.doctor import ours
-from corebench.doctor.verdicts import Finding, Unknown
-from corebench.history import hepscore
-from corebench.history.estimate import estimate
-from corebench.history.hepscore import Imported
-from corebench.machine.files import HOST
+from corebench import BadInput, Failure, hepscore
+from corebench.doctor import checks
+from corebench.doctor.checks import Finding, Unknown
+from corebench.hepscore import Imported
+from corebench.machine.sysfs import HOST
 from corebench.machine.topology import read_topology
-from corebench.measure.method import METHOD
+from corebench.measure.score import METHOD
+from corebench.state.scores import scores_of
 from tests import fakes
 from tests.commands import corebench, corebench_json
 from tests.fakes import cores, hepscore_report
 
 BIG = fakes.node(cores(128, 2)).topology
-IMPORTED = Imported(2972.0, 256, "host", None)
 
 
 def accept(document, encoding="utf-8"):
@@ -92,33 +88,16 @@ def test_an_import_outlasts_our_method_whose_change_is_no_drift(tmp_path, stored
     (tmp_path / "hepscore.json").write_text(json.dumps({**stored, **figures}))
     imported, node = hepscore.load(tmp_path), fakes.node(cores(2))
     assert (imported.per_cpu, imported.fits("host", node.topology)) == (20, True)
-    scores = estimate(fakes.history_of(node, fakes.result(1, [0], 70)), node, 2)
+    scores = scores_of(fakes.history_of(node, fakes.result(1, [0], 70)), node, 2)
     facts = SimpleNamespace(
-        imported=imported, hardware="host", local=SimpleNamespace(node=node, scores=scores)
+        imported=imported, hardware="host", state=SimpleNamespace(node=node, scores=scores)
     )
-    assert list(map(type, ours.hepscore(facts))) == [verdict]
+    assert list(map(type, checks.hepscore(facts))) == [verdict]
 
 
 @pytest.mark.parametrize(
-    ("seen", "attrs", "published"),
-    [
-        ({}, [], ["HEPSPEC", "ApelSpecs"]),
-        ({"official": {"HEPSPEC"}}, [], ["ApelSpecs"]),
-        (
-            {"official": {"HEPSPEC", "ApelSpecs"}, "imported": {"HEPSPEC", "ApelSpecs"}},
-            ["apelspecs"],
-            ["HEPSPEC"],
-        ),
-    ],
+    ("content", "cause"), [("{", "is damaged"), ('{"format": 9}', "format 9"), ("[]", "is damaged")]
 )
-def test_never_over_a_sites_own_value(seen, attrs, published):
-    slots = Slots(2, {}, frozenset(), False, True, **seen)
-    values = official_values(IMPORTED, slots, SimpleNamespace(cron_jobs=["ours"], startd_attrs=attrs), 1000)
-    assert list(values) == [*published, "CoreBenchImported"]
-
-
-def test_a_sites_cron_jobs_get_time_to_speak_first():
-    slots = Slots(2, {}, frozenset(), False, True, configured=1000)
-    config = SimpleNamespace(cron_jobs=["ours", "theirs"], startd_attrs=[])
-    assert official_values(IMPORTED, slots, config, 1010) is None
-    assert official_values(IMPORTED, slots, config, 1200)["HEPSPEC"] == 2972
+def test_an_import_that_cannot_be_used_is_named(tmp_path, content, cause):
+    (tmp_path / "hepscore.json").write_text(content)
+    assert cause in corebench("hepscore", "--state-dir", tmp_path, status=1).stderr

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corebench.condor import efficiency
-from corebench.condor.adtext import Expression
-from corebench.condor.values import as_scalar
+from corebench.condor.ads import as_scalar
+from corebench.condor.attributes import Expression
 from corebench.pool import jobs
-from corebench.pool.accounting import COLUMNS, usage_of
+from corebench.pool.jobs import COLUMNS, usage_of
 from tests.commands import corebench, corebench_json
 from tests.fakes import long_text, slot
 

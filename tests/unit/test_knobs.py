@@ -55,9 +55,10 @@ def test_any_text_gives_knobs_in_range(state_dir, interval, stock):
     assert not any("\n" in problem for problem in problems)
 
 
-def test_htcondor_reads_the_snippet_and_we_read_the_startds_knobs(tmp_path):
+@pytest.mark.parametrize("plain", ["", "corebench_state_dir = /x"])
+def test_htcondor_reads_the_snippet_and_we_read_the_startds_knobs(tmp_path, plain):
     config = tmp_path / "condor_config"
-    mine = f"corebench_state_dir = /x\r\nSTARTD.COREBENCH_STATE_DIR = {tmp_path}/$(STARTD_CRON_JOBLIST)\r\n"
+    mine = f"{plain}\r\nSTARTD.COREBENCH_STATE_DIR = {tmp_path}/$(STARTD_CRON_JOBLIST)\r\n"
     config.write_text(f"STARTD_CRON_JOBLIST = site\n{corebench('config').stdout}{mine}")
     found = corebench_json("status", status=1, env={"CONDOR_CONFIG": str(config)})
     assert found["state_dir"] == f"{tmp_path}/site COREBENCH"

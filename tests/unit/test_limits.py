@@ -2,7 +2,7 @@ import pytest
 
 from corebench.machine import activity
 from corebench.machine.activity import Ticks
-from corebench.machine.limits import free_memory_bytes
+from corebench.machine.cgroups import free_memory_bytes
 from corebench.machine.node import read_node
 from tests import fakes
 from tests.fakes import cores, sysfs, write

@@ -3,6 +3,8 @@ import os
 import re
 import time
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corebench.machine import activity
-from corebench.machine.files import HOST
 from corebench.machine.node import read_node
-from corebench.measure import crew, guard, kernels, worker
-from corebench.measure.guard import Clocks
-from corebench.measure.method import BUFFER_BYTES, COMPUTE_US, MEMORY_US, REFERENCE_NS, speed_of
-from corebench.measure.runs import Measurement, Mode, Reason, Rejection, Run, Sample
-from corebench.measure.validation import MIN_CALLS, validate
+from corebench.machine.sysfs import HOST
+from corebench.measure import kernels, runner, worker
+from corebench.measure.results import MIN_CALLS, Measurement, Mode, Reason, Rejection, Run, Sample, validate
+from corebench.measure.score import BUFFER_BYTES, COMPUTE_US, MEMORY_US, REFERENCE_NS, speed_of
+from corebench.measure.worker import Clocks
 from tests.fakes import write
 
 COMPUTE = [name for name in REFERENCE_NS if name not in MEMORY_US]
@@ -166,16 +167,28 @@ def test_any_timings_give_a_sane_sample_or_a_reason(changes):
     ],
 )
 def test_only_a_competitor_makes_a_worker_leave(after, debt_ns, clean):
-    assert guard.account(0, Clocks(0, 0, 0, 0), after) == (debt_ns, clean)
+    assert worker.account(0, Clocks(0, 0, 0, 0), after) == (debt_ns, clean)
 
 
-def test_heavy_steal_still_leaves_a_sample():
-    clean = [
-        guard.account(0, Clocks(0, 0, 0, 0), Clocks(100_000 + n % 3 * 10**6, 100_000, 0, 0))[1]
-        for n in range(60)
-    ]
-    kept = {name: [ns if ok else ns * 9 for ok in clean if ok] for name, ns in REFERENCE_NS.items()}
-    assert validate(0, kept).speed.score == pytest.approx(100)
+def test_calls_that_the_hypervisor_interrupted_do_not_count(shared, monkeypatch):
+    """A real worker on made-up clocks. Every fourth call loses time, and its CPU clock reads ninefold."""
+    now = {"wall": 0, "cpu": 0, "calls": 0}
+
+    def call(ns, _):
+        stolen = (now["calls"] % (2 * len(REFERENCE_NS) + 1)) % 4 == 0
+        spent = ns * (9 if stolen else 1)
+        now.update(cpu=now["cpu"] + spent, wall=now["wall"] + spent + stolen * 10**6, calls=now["calls"] + 1)
+        return b""
+
+    made = {
+        name: kernels.Kernel(partial(call, ns), repeat(0), lambda *_: True)
+        for name, ns in REFERENCE_NS.items()
+    }
+    monkeypatch.setattr(kernels, "build", lambda: made)
+    monkeypatch.setattr(time, "thread_time_ns", lambda: now["cpu"])
+    monkeypatch.setattr(worker, "read_clocks", lambda: Clocks(now["wall"], now["cpu"], 0, 0))
+    run, node = shared
+    assert runner.measure(run, node).samples[run.cpus[0]].speed.score == pytest.approx(100)
 
 
 def test_surroundings_notice_a_sibling_a_job_and_a_move(tmp_path):
@@ -186,7 +199,7 @@ def test_surroundings_notice_a_sibling_a_job_and_a_move(tmp_path):
     cpu = min(allowed)
     stat(100)
     (tmp_path / "dir_1").mkdir()
-    surroundings = guard.Surroundings(tmp_path, frozenset([7]), [tmp_path])
+    surroundings = worker.Surroundings(tmp_path, frozenset([7]), [tmp_path])
     os.sched_setaffinity(0, {cpu})
     try:
         stat(101)
@@ -211,14 +224,14 @@ def shared():
 def test_a_wrong_answer_in_a_real_worker_is_rejected(shared, monkeypatch):
     monkeypatch.setattr(np, "logaddexp", np.maximum)
     run, node = shared
-    assert crew.measure(run, node) == Rejection(
+    assert runner.measure(run, node) == Rejection(
         Reason.WRONG_ANSWER, "np_logaddexp gave a wrong answer", run.cpus[0]
     )
 
 
 def test_a_worker_that_raises_says_why(shared, monkeypatch):
     monkeypatch.setattr(kernels, "build", lambda: bytearray(-1))
-    rejection = crew.measure(*shared)
+    rejection = runner.measure(*shared)
     assert (rejection.reason, rejection.detail) == (Reason.CRASHED, "ValueError: negative count")
 
 
@@ -230,7 +243,7 @@ def test_a_slow_start_beside_a_job_still_gives_a_result(shared, monkeypatch):
 
     monkeypatch.setattr(kernels, "build", slowly)
     run, node = shared
-    assert crew.measure(run, node).samples.keys() == set(run.cpus)
+    assert runner.measure(run, node).samples.keys() == set(run.cpus)
 
 
 @pytest.mark.parametrize(("after_s", "outcome"), [(0, Rejection), (2, Measurement)])
@@ -240,22 +253,22 @@ def test_a_competitor_spoils_a_node_run_only_until_all_are_timed(shared, monkeyp
 
     def account(*_):
         competing = os.sched_getaffinity(0) == {cpus[0]} and time.process_time() > after_s
-        return (2 * guard.MAX_DEBT_NS if competing else 0), not competing
+        return (2 * worker.MAX_DEBT_NS if competing else 0), not competing
 
-    monkeypatch.setattr(guard, "account", account)
+    monkeypatch.setattr(worker, "account", account)
     monkeypatch.setattr(activity, "times_throttled", lambda _: 0)
-    monkeypatch.setattr(guard.Surroundings, "objection", lambda *_: None)
-    monkeypatch.setattr(crew, "NODE_TIMED_S", 10 * crew.DEADLINE_S)  # so only the competitor can end it
-    found = crew.measure(Run(Mode.NODE, cpus), node)
+    monkeypatch.setattr(worker.Surroundings, "objection", lambda *_: None)
+    monkeypatch.setattr(runner, "NODE_TIMED_S", 10 * runner.DEADLINE_S)  # so only the competitor can end it
+    found = runner.measure(Run(Mode.NODE, cpus), node)
     assert isinstance(found, outcome), found
     assert found.reason is Reason.CONTENDED if outcome is Rejection else tuple(found.samples) == cpus
 
 
 def test_a_cpu_that_is_gone_is_not_a_failure(shared):
-    assert crew.measure(Run(Mode.SHARED, (4000,)), shared[1]).reason is Reason.MOVED
+    assert runner.measure(Run(Mode.SHARED, (4000,)), shared[1]).reason is Reason.MOVED
 
 
 def test_no_run_takes_more_than_a_share_of_free_memory(shared, tmp_path):
     run, node = shared
     tight = replace(node, root=write(tmp_path, {"proc/meminfo": "MemAvailable: 90000 kB"}))
-    assert crew.measure(run, tight).reason is Reason.NO_MEMORY
+    assert runner.measure(run, tight).reason is Reason.NO_MEMORY

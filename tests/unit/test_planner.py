@@ -6,19 +6,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corebench.daemon import planner
-from corebench.daemon.planner import Agenda, Round, View
-from corebench.history.estimate import estimate
-from corebench.history.results import History, latest_by_core
+from corebench.daemon.planner import Agenda, Goal, Round, View
 from corebench.machine.activity import Activity
-from corebench.machine.limits import Limits
-from corebench.measure.runs import Mode, Reason, Rejection, Run
+from corebench.machine.cgroups import Limits
+from corebench.measure.results import Mode, Reason, Rejection, Run
+from corebench.state.history import History, latest_by_core
+from corebench.state.scores import scores_of
 from tests import fakes
 from tests.fakes import cores, history_of, result
 from tests.simulation import RUN_S, Simulation, floating_jobs
 
 HYBRID = fakes.node(cores(2, 2), cores(2, first=4))
 PLAIN = fakes.node(cores(8))
-OPEN = Agenda(0, Round(9))
+OPEN = Agenda(0, Round(9), 900)
 DAY_S = 86400
 
 
@@ -53,7 +53,7 @@ def test_a_sibling_outside_our_cpuset_blocks_its_core():
 
 def test_an_idle_core_is_left_alone_when_jobs_need_the_quota():
     assert planner.choose(OPEN, History(), view(PLAIN, room=0.5)) is None
-    assert "quota" in planner.after_look(OPEN, History(), view(PLAIN, room=0.5), 0, 900, 0.5).waiting_for
+    assert "quota" in planner.after_look(OPEN, History(), view(PLAIN, room=0.5), 0, 0.5).waiting_for
 
 
 @pytest.mark.parametrize("obstacle", [{"jobs": True}, {"busy": [7]}, {"load_sensitive": True}, {"room": 4.0}])
@@ -66,7 +66,7 @@ def test_what_forbids_a_whole_node_run(obstacle):
 def test_a_node_that_is_never_idle_is_shared_once():
     simulation = Simulation(HYBRID, lambda _: frozenset(range(6))).until(DAY_S / 8)
     assert [run for run, _ in simulation.runs] == [Run(Mode.SHARED, (0, 4))]
-    assert estimate(simulation.history, HYBRID, 6).provisional
+    assert scores_of(simulation.history, HYBRID, 6).provisional
     assert simulation.looks < DAY_S / 8 / 14
 
 
@@ -83,15 +83,6 @@ def test_runs_that_are_always_spoilt_stay_within_the_budget():
     assert simulation.cpu_s[Mode.NODE] <= 8 * planner.PATIENCE * 8 * RUN_S
 
 
-def test_three_failures_in_a_row_are_failing_and_a_result_clears_it():
-    agenda, run = OPEN, Run(Mode.LONE, (0,))
-    seen = []
-    for reason in (Reason.CRASHED, Reason.CONTENDED, Reason.HUNG, Reason.WRONG_ANSWER, None):
-        agenda = planner.after_run(agenda, run, reason and Rejection(reason, ""), 0.0, 0)
-        seen.append(agenda.failing)
-    assert seen == [False, False, False, True, False]
-
-
 def test_a_core_that_fails_does_not_starve_the_others():
     agenda = planner.after_run(OPEN, Run(Mode.LONE, (0,)), Rejection(Reason.WRONG_ANSWER, ""), 0.1, 0)
     assert planner.choose(agenda, History(), view(PLAIN)) == Run(Mode.LONE, (1,))
@@ -102,22 +93,22 @@ def test_a_request_brings_a_whole_node_run_forward():
     agenda = planner.open_round(simulation.agenda, simulation.history, 7.0, requested=True)
     assert agenda.due == 7.0
     assert planner.choose(agenda, simulation.history, view(PLAIN)).mode is Mode.NODE
-    routine = replace(agenda, round=replace(agenda.round, requested=False))
+    routine = replace(agenda, round=replace(agenda.round, goal=Goal.ROUTINE))
     assert planner.choose(routine, simulation.history, view(PLAIN)).mode is Mode.LONE
 
 
 @given(st.floats(0, 4e9))
 def test_a_restart_waits_at_most_an_interval_whatever_the_clock_says(wall_time):
     history = history_of(PLAIN, result(1, [0], 100))
-    assert 50 <= planner.resume(history, PLAIN, 50, wall_time, 900).due <= 950
-    assert planner.resume(history, PLAIN, 50, history.results[0].stamp.time + 100, 900).due == 850
+    assert 50 <= planner.resume(OPEN, history, PLAIN, 50, wall_time).due <= 950
+    assert planner.resume(OPEN, history, PLAIN, 50, history.results[0].stamp.time + 100).due == 850
 
 
 @given(st.floats(0, 1))
 def test_rounds_are_jittered_within_a_tenth(chance):
-    done = Agenda(0, Round(1, finished=(Run(Mode.LONE, (0,)),)))
+    done = Agenda(0, Round(1, finished=(Run(Mode.LONE, (0,)),)), 1000)
     history = history_of(PLAIN, result(1, [0], 100))
-    closed = planner.after_look(done, history, view(PLAIN, jobs=True), 0, 1000, chance)
+    closed = planner.after_look(done, history, view(PLAIN, jobs=True), 0, chance)
     assert closed.round is None
     assert closed.due == pytest.approx(900 + 200 * chance)
 
@@ -133,7 +124,7 @@ def test_no_busy_core_is_ever_chosen_but_once(patterns, interrupted, seed):
         touched = {*run.cpus, *HYBRID.topology.siblings(run.cpus)}
         assert run.mode is Mode.SHARED or not touched & busy
     assert sum(run.mode is Mode.SHARED for run, _ in simulation.runs) <= 1
-    assert estimate(simulation.history, HYBRID, 6)
+    assert scores_of(simulation.history, HYBRID, 6)
     assert simulation.cpu_s[Mode.LONE] + simulation.cpu_s[Mode.CORE] <= 5 * (
         planner.ROUND_BUDGET_S + 4 * RUN_S
     )

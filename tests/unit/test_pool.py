@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from corebench import BadInput
 from corebench.condor import adfile
-from corebench.condor.adtext import Expression
-from corebench.pool import machines, report, threshold
-from corebench.pool.threshold import Threshold
+from corebench.condor.attributes import Expression
+from corebench.pool import benchmark_jobs, machines, report
+from corebench.pool.benchmark_jobs import Threshold
 from tests.commands import corebench, corebench_json
 from tests.fakes import long_text, slot
 
@@ -258,7 +258,7 @@ def decide(slots, *jobs):
         classad2.parseAds(long_text({"Memory": 8, "Requirements": True, **each} for each in slots))
     )
     names = frozenset(["requirements", "memory", "requestmemory", "owner"])
-    return threshold.decide(list(classad2.parseAds(long_text(ads))), offers, names)
+    return benchmark_jobs.decide(list(classad2.parseAds(long_text(ads))), offers, names)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["cb2", "cb3"]), st.integers(1, 200)), min_size=1, max_size=25))
@@ -304,18 +304,31 @@ def test_each_job_gets_the_slowest_tenth_of_the_machines_it_could_run_on():
         {"Owner": "bob"},
         {"RequestMemory": 999},
     ) == {
-        Threshold(20.0, threshold.FOUND): ["1.0", "1.2"],
-        Threshold(200.0, threshold.FOUND): ["1.1"],
-        Threshold(None, threshold.NO_MATCH): ["1.3"],
+        Threshold(20.0, benchmark_jobs.FOUND): ["1.0", "1.2"],
+        Threshold(200.0, benchmark_jobs.FOUND): ["1.1"],
+        Threshold(None, benchmark_jobs.NO_MATCH): ["1.3"],
     }
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 12), st.integers(0, 1), st.integers(1, 200)), min_size=1, max_size=25)
+)
+def test_the_report_and_the_updater_agree_on_the_slowest_tenth(pool):
+    slots = [
+        slot(f"m{host}", float(score), Name=f"slot{n}@g{startd}@m{host}")
+        for n, (host, startd, score) in enumerate(pool)
+    ]
+    found = report.report(machines.machines_of(map(machines.Slot, classad2.parseAds(long_text(slots)))))
+    assert [each.score for each in decide(slots, {})] == [found.min_decile]
+    assert [model.median for model in found.models] == [found.median]
+
+
 def test_only_jobs_that_differ_are_edited_and_none_loses_its_threshold():
-    current = {"MinDecile": 10.0, "MinDecileReason": threshold.FOUND}
+    current = {"MinDecile": 10.0, "MinDecileReason": benchmark_jobs.FOUND}
     assert decide(TEN, current) == {}
-    assert decide(None, current) == {Threshold(None, threshold.NO_COLLECTOR): ["1.0"]}
-    assert decide(None, {**current, "MinDecileReason": threshold.NO_COLLECTOR}) == {}
-    assert decide([], {}) == {Threshold(None, threshold.NO_SCORES): ["1.0"]}
+    assert decide(None, current) == {Threshold(None, benchmark_jobs.NO_COLLECTOR): ["1.0"]}
+    assert decide(None, {**current, "MinDecileReason": benchmark_jobs.NO_COLLECTOR}) == {}
+    assert decide([], {}) == {Threshold(None, benchmark_jobs.NO_SCORES): ["1.0"]}
     assert decide([slot(f"m{n}", 70.0) for n in range(9)], current) == {
-        Threshold(70.0, threshold.FOUND): ["1.0"]
+        Threshold(70.0, benchmark_jobs.FOUND): ["1.0"]
     }

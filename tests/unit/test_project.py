@@ -11,14 +11,15 @@ import pytest
 
 from corebench.cli.main import COMMANDS
 from corebench.condor import attributes, knobs, snippets
-from corebench.daemon.journal import Event
-from corebench.measure.method import REFERENCE_NS
-from corebench.measure.runs import Reason
+from corebench.log import Event
+from corebench.measure.results import Reason
+from corebench.measure.score import REFERENCE_NS
+from corebench.state.status import Status
 from tests import fakes
 
 CHECKOUT = Path(__file__).parents[2]
 SOURCE = CHECKOUT / "plugin/corebench"
-LAYERS = ["cli", "doctor", "pool", "daemon", "history", "condor", "measure", "machine"]
+LAYERS = ["cli", "doctor", "pool", "daemon", "condor", "state", "measure", "machine"]
 
 
 def rows(page, header):
@@ -42,7 +43,7 @@ def imports(path):
 
 
 def test_the_table_of_attributes():
-    published = attributes.build(fakes.node(fakes.cores(1)), None, attributes.Status.WAITING).values
+    published = attributes.build(fakes.node(fakes.cores(1)), None, Status.WAITING).values
     others = [
         *attributes.STOCK,
         attributes.REPLACED,

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corebench import BadInput
-from corebench.machine.files import CPU_DIR, brief_list, format_list, parse_list
 from corebench.machine.node import identity, read_node
+from corebench.machine.sysfs import CPU_DIR, brief_list, format_list, parse_list
 from corebench.machine.topology import read_topology
 from tests.commands import corebench, corebench_json
 from tests.fakes import cores, sysfs, write

@@ -11,18 +11,14 @@ from rich.console import Console
 from rich.text import Text
 
 from corebench.cli.cores import Core
-from corebench.cli.words import columns, count, duration, wrapped
 from corebench.condor import attributes
-from corebench.condor.adtext import plain
-from corebench.history.evidence import SLOW
-from corebench.machine.files import Cpus, brief_list, format_list
 from corebench.machine.node import Node
-from corebench.measure.method import REFERENCE_SCORE
+from corebench.machine.sysfs import brief_list, format_list
+from corebench.measure.score import REFERENCE_SCORE
+from corebench.text import columns, count, duration, plain, wrapped
 
 MAX_ROWS = 24  # more cores than a screen has lines are shown as a grid
 GRID_CELLS, BAR_CELLS = 16, 16
-
-Slow = Mapping[Cpus, str]  # by core, how slow it is
 
 
 def console(stderr: bool = False) -> Console:
@@ -39,27 +35,18 @@ def show_node(node: Node, cores: Sequence[Core], values: Mapping[str, Any], offe
     kinds: dict[str, list[Core]] = {}
     for core in cores:
         kinds.setdefault(plain(core.kind), []).append(core)
-    slow = {cpus: note for alike in kinds.values() for cpus, note in _slow(alike)}
     if len(cores) <= MAX_ROWS:
-        out.print(*_rows(cores, slow, ages, "#" if out.options.ascii_only else "━"), sep="\n")
+        out.print(*_rows(cores, ages, "#" if out.options.ascii_only else "━"), sep="\n")
     else:
         for name, alike in kinds.items():
-            out.print(*_grid(alike, slow, f"{name}: " if len(kinds) > 1 else ""), sep="\n")
-        for note in _notes(cores, slow):
+            out.print(*_grid(alike, f"{name}: " if len(kinds) > 1 else ""), sep="\n")
+        for note in _notes(cores):
             out.print(note)
     if values[attributes.SCORE] is not None:
         out.print("\n" + _summary(values, offered))
 
 
-def _slow(alike: Sequence[Core]) -> Iterator[tuple[Cpus, str]]:
-    scores = {core.cpus: core.alone for core in alike if core.alone}
-    middle = median(scores.values()) if scores else 0
-    for cpus, score in scores.items():
-        if score < SLOW * middle:
-            yield cpus, f"{1 - score / middle:.0%} below its kind"
-
-
-def _rows(cores: Sequence[Core], slow: Slow, ages: bool, cell: str) -> Iterator[Text]:
+def _rows(cores: Sequence[Core], ages: bool, cell: str) -> Iterator[Text]:
     best = max((core.alone or 0 for core in cores), default=0)
     hybrid = len({core.kind for core in cores}) > 1
     cells = BAR_CELLS // 2 if hybrid else BAR_CELLS
@@ -71,28 +58,28 @@ def _rows(cores: Sequence[Core], slow: Slow, ages: bool, cell: str) -> Iterator[
         ">SMT": [_figure(core.with_siblings) for core in cores],
         ">Loaded": [_figure(core.loaded) for core in cores],
         ">Age": [duration(time.time() - core.time) if ages and core.time else "" for core in cores],
-        "Note": [core.note or slow.get(core.cpus, "") for core in cores],
+        "Note": [core.note for core in cores],
     }
     shown = {header: column for header, column in every.items() if set(column) - {"", "-"}}
-    styles = ["dim", *("red" if core.cpus in slow else "" for core in cores)]
+    styles = ["dim", *("red" if core.slow else "" for core in cores)]
     return map(Text, columns(list(shown), list(zip(*shown.values()))).splitlines(), styles)
 
 
-def _grid(alike: Sequence[Core], slow: Slow, title: str) -> Iterator[Text]:
+def _grid(alike: Sequence[Core], title: str) -> Iterator[Text]:
     scores = [core.alone for core in alike if core.alone]
     span = f": {min(scores):.1f} to {max(scores):.1f}, median {median(scores):.1f}" if scores else ""
     yield Text(f"{title}{len(scores)} of {count(len(alike), 'core')} measured alone{span}")
     for start in range(0, len(alike) if scores else 0, GRID_CELLS):
         row = alike[start : start + GRID_CELLS]
-        cells = ((f" {_figure(core.alone, 0):>3}", "red" if core.cpus in slow else "") for core in row)
+        cells = ((f" {_figure(core.alone, 0):>3}", "red" if core.slow else "") for core in row)
         yield Text.assemble((f"CPU {row[0].cpus[0]:>3} to {row[-1].cpus[0]:>3}:", "dim"), *cells)
 
 
-def _notes(cores: Sequence[Core], slow: Slow) -> list[str]:
+def _notes(cores: Sequence[Core]) -> list[str]:
     cpus: dict[str, list[int]] = {}
     for core in cores:
-        if note := core.note or slow.get(core.cpus):
-            cpus.setdefault(note, []).extend(core.cpus)
+        if core.note:
+            cpus.setdefault(core.note, []).extend(core.cpus)
     return [wrapped(f"CPU {brief_list(each)}: {note}") for note, each in cpus.items()]
 
 

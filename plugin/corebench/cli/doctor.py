@@ -1,5 +1,4 @@
-"""Say what is wrong on this node, with the evidence and the remedy. Changes
-nothing. Exit status 0 without a finding, 1 with any."""
+"""The command `doctor`."""
 
 from __future__ import annotations
 
@@ -8,25 +7,24 @@ import json
 
 from corebench import Failure
 from corebench.cli import options
-from corebench.cli.words import wrapped
-from corebench.condor.adtext import plain
 from corebench.condor.config import read_config
-from corebench.doctor import condor, ours
+from corebench.doctor import checks
+from corebench.doctor.checks import Finding, Fine, Unknown, Verdicts
 from corebench.doctor.facts import gather
-from corebench.doctor.verdicts import Finding, Fine, Unknown, Verdicts
-from corebench.machine.files import HOST
-
-CHECKS = (ours.daemon, ours.knobs, ours.results, condor.startd, condor.refusals, ours.hepscore)
+from corebench.machine.sysfs import HOST
+from corebench.text import plain, wrapped
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def doctor_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--submit-host", metavar="HOST", help="look for refused claims of this name or address only"
     )
     options.add_json(parser)
 
 
-def main(arguments: argparse.Namespace) -> int:
+def doctor_command(arguments: argparse.Namespace) -> int:
+    """Say what is wrong on this node, with the evidence and the remedy. Changes
+    nothing. Exit status 0 without a finding, 1 with any."""
     verdicts = list(_examine(arguments.submit_host))
     findings = [verdict for verdict in verdicts if isinstance(verdict, Finding)]
     fine, unknown = ([each.text for each in verdicts if isinstance(each, kind)] for kind in (Fine, Unknown))
@@ -56,5 +54,5 @@ def _examine(submit_host: str | None) -> Verdicts:
         yield Finding("bad-config", "condor_config cannot be read", str(failure), remedy)
         return
     facts = gather(HOST, config, submit_host)
-    for check in CHECKS:
+    for check in checks.ALL:
         yield from check(facts)

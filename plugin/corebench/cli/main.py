@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Sequence
 
 from corebench import PROGRAM, BadInput, Failure, __version__
 
+# Each command's module has NAME_command, whose docstring is its help, and NAME_options if it has any.
 COMMANDS = {
-    "run": "measure this machine now and show the results",
-    "topology": "count threads, cores, packages and core kinds",
-    "config": "print the condor_config snippet for this installation",
-    "status": "show this node's results, and what the daemon is waiting for",
-    "doctor": "say what is wrong on this node, and the remedy",
-    "remeasure": "ask the daemon for a round now",
-    "accept": "accept this machine as it is now as the baseline for health",
-    "hepscore": "import an official HEPScore23 result",
-    "pool": "report on the pool's machines",
-    "jobs": "show jobs' CPU efficiency, per job and per owner",
-    "estimate": "estimate a finished job's run time on other machines",
-    "daemon": "the STARTD_CRON job; the startd runs this",
-    "boot": "the whole-node run before HTCondor starts; systemd runs this",
-    "updater": "the SCHEDD_CRON job for +BenchmarkJob; the schedd runs this",
+    "run": ("run", "measure this machine now and show the results"),
+    "topology": ("topology", "count threads, cores, packages and core kinds"),
+    "config": ("services", "print the condor_config snippet for this installation"),
+    "status": ("node", "show this node's results, and what the daemon is waiting for"),
+    "doctor": ("doctor", "say what is wrong on this node, and the remedy"),
+    "remeasure": ("node", "ask the daemon for a round now"),
+    "accept": ("node", "accept this machine as it is now as the baseline for health"),
+    "hepscore": ("node", "import an official HEPScore23 result"),
+    "pool": ("pool", "report on the pool's machines"),
+    "jobs": ("jobs", "show jobs' CPU efficiency, per job and per owner"),
+    "estimate": ("jobs", "estimate a finished job's run time on other machines"),
+    "daemon": ("services", "the STARTD_CRON job; the startd runs this"),
+    "boot": ("services", "the whole-node run before HTCondor starts; systemd runs this"),
+    "updater": ("services", "the SCHEDD_CRON job for +BenchmarkJob; the schedd runs this"),
 }
 EXIT_STATUS = "0 fine, 1 a finding or a failure, 2 a wrong call or bad input."
 EPILOG = f"Start with `{PROGRAM} run`. Each command has its own --help.\nExit status: {EXIT_STATUS}"
@@ -37,13 +39,13 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(PROGRAM, description=about, epilog=EPILOG, formatter_class=layout)
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (file, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=layout)
         if name in loaded:
-            module = importlib.import_module(f"corebench.cli.{name}")
-            command.description = module.__doc__
-            command.set_defaults(main=module.main)
-            module.add_arguments(command)
+            module = vars(importlib.import_module(f"corebench.cli.{file}"))
+            command.description = inspect.getdoc(module[f"{name}_command"])
+            command.set_defaults(main=module[f"{name}_command"])
+            module.get(f"{name}_options", lambda _: None)(command)
     return parser
 
 

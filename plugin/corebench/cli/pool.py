@@ -1,5 +1,4 @@
-"""Report on the pool: capacity, a histogram of scores, a line per CPU model, and the
-machines that need a look. Each host counts once, whatever its slots."""
+"""The command `pool`."""
 
 from __future__ import annotations
 
@@ -10,22 +9,23 @@ from itertools import groupby
 from pathlib import Path
 
 from corebench.cli import options
-from corebench.cli.words import by_method, columns, count, wrapped
-from corebench.condor.adtext import plain
 from corebench.pool import plot
 from corebench.pool.report import Bin, Concern, Model, Report, report
+from corebench.text import by_method, columns, count, plain, wrapped
 
 BAR_CELLS = 50
 SHOWN_PER_KIND, SHOWN_MODELS = 5, 40
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def pool_options(parser: argparse.ArgumentParser) -> None:
     options.add_machines(parser, "--ads")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the histogram, as .png or .svg")
     options.add_json(parser)
 
 
-def main(arguments: argparse.Namespace) -> int:
+def pool_command(arguments: argparse.Namespace) -> int:
+    """Report on the pool: capacity, a histogram of scores, a line per CPU model, and the
+    machines that need a look. Each host counts once, whatever its slots."""
     if arguments.plot:
         plot.check_path(arguments.plot)
     machines = options.machines(arguments)

@@ -1,9 +1,4 @@
-"""Measure this machine now: each idle core alone, one core of each kind with its
-siblings, and the whole node if it is idle. Busy cores are left alone; if all
-are busy, one is shared for about half a second and the result is provisional.
-The scores are those that a newly started daemon would publish.
-
-Needs no HTCondor configuration and no root, and stores nothing."""
+"""The command `run`."""
 
 from __future__ import annotations
 
@@ -11,23 +6,27 @@ import argparse
 import contextlib
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from corebench import BadInput, Failure
 from corebench.cli import options
 from corebench.cli.cores import describe_cores
-from corebench.condor import adtext, attributes
-from corebench.daemon import survey
-from corebench.daemon.attempt import Attempt
-from corebench.history.estimate import estimate
-from corebench.history.results import History
-from corebench.machine.files import HOST, brief_list, parse_list
+from corebench.condor import attributes
+from corebench.daemon.planner import Agenda, Goal, Round
+from corebench.daemon.step import Machine, Step, step
 from corebench.machine.node import Node, read_node
-from corebench.measure.runs import Rejection
+from corebench.machine.sysfs import HOST, brief_list, parse_list
+from corebench.measure.results import Rejection
+from corebench.state.history import History
+from corebench.state.scores import scores_of
+from corebench.state.status import status_of
+
+LOOK_S = 0.06  # a few clock ticks; a worker notices for itself if that was too short a look
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quick", action="store_true", help="one core of each kind, as the daemon starts with"
     )
@@ -37,14 +36,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--classad", action="store_true", help="print the attributes as a ClassAd")
 
 
-def main(arguments: argparse.Namespace) -> int:
+def run_command(arguments: argparse.Namespace) -> int:
+    """Measure this machine now: each idle core alone, one core of each kind with its
+    siblings, and the whole node if it is idle. Busy cores are left alone; if all
+    are busy, one is shared for about half a second and the result is provisional.
+    The scores are those that a newly started daemon would publish.
+
+    Needs no HTCondor configuration and no root, and stores nothing."""
     whole = read_node(HOST)
     node = whole if arguments.cpus is None else _narrowed(whole, arguments.cpus)
     if not node.usable:
         raise Failure("affinity and cpuset leave no online CPU; see `condor_corebench topology --explain`")
-    history, rejections = _measure(node, arguments.quick, whole_node=node.usable == whole.usable)
-    scores = estimate(history, node, node.usable_count)
-    ad = attributes.build(whole, scores, attributes.status_of(scores, failing=scores is None))
+    goal = Goal.QUICK if arguments.quick else Goal.EVERYTHING if node.usable == whole.usable else Goal.CORES
+    history, rejections = measure(node, goal, Machine(LOOK_S))
+    scores = scores_of(history, node, node.usable_count)
+    ad = attributes.build(whole, scores, status_of(scores, failing=scores is None))
     values = {**ad.values, **attributes.replacements(ad.values, attributes.STOCK.keys())}
     notes = dict.fromkeys(node.usable, "" if arguments.quick else "busy")
     notes.update({each.cpu: each.reason.value for each in rejections if each.cpu is not None})
@@ -53,7 +59,7 @@ def main(arguments: argparse.Namespace) -> int:
         details = {"cores": list(map(vars, cores)), "rejected": list(map(vars, rejections))}
         print(json.dumps({**values, "score": scores.per_cpu if scores else None, **details}))
     elif arguments.classad:
-        print(adtext.lines(values), end="")
+        print(attributes.lines(values), end="")
     elif scores:
         from corebench.cli import display
 
@@ -67,18 +73,22 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _measure(node: Node, quick: bool, whole_node: bool) -> tuple[History, list[Rejection]]:
-    rejections = []
-    with _progress(survey.count_runs(node, quick, whole_node)) as advance:
-
-        def note(done: Attempt) -> None:
+def measure(node: Node, goal: Goal, machine: Machine) -> tuple[History, list[Rejection]]:
+    done, rejections = Step(History(), Agenda(round=Round(1, goal))), []
+    with _progress(count_runs(node, goal)) as advance:
+        while done.agenda.round:
+            done = step(done.history, done.agenda, node, node.usable_count, machine, time)
             if done.rejection:
                 rejections.append(done.rejection)
-            else:
+            elif done.run:
                 advance()
+    return done.history, rejections
 
-        surveying = survey.Survey(node, note)
-        return surveying.quick() if quick else surveying.full(whole_node), rejections
+
+def count_runs(node: Node, goal: Goal) -> int:
+    """If all is idle."""
+    with_siblings = sum(len(kind.cores[0]) > 1 for kind in node.kinds)
+    return with_siblings + len(node.kinds if goal is Goal.QUICK else node.cores) + (goal is Goal.EVERYTHING)
 
 
 def _narrowed(node: Node, text: str) -> Node:

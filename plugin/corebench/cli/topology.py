@@ -1,5 +1,4 @@
-"""Count threads, cores, packages and core kinds from sysfs, and the CPUs that
-affinity, cpuset and quota leave to this process."""
+"""The command `topology`."""
 
 from __future__ import annotations
 
@@ -10,15 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from corebench.cli import options
-from corebench.cli.words import count, wrapped
 from corebench.machine import cpuinfo
-from corebench.machine.files import CPU_DIR, HOST, brief_list, read_list
 from corebench.machine.node import Node, describe_usable, read_node
+from corebench.machine.sysfs import CPU_DIR, HOST, brief_list, read_list
+from corebench.text import count, wrapped
 
 Row = tuple[str, str]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def topology_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--explain", action="store_true", help="show what was read, and what HTCondor would count"
     )
@@ -32,7 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def main(arguments: argparse.Namespace) -> int:
+def topology_command(arguments: argparse.Namespace) -> int:
+    """Count threads, cores, packages and core kinds from sysfs, and the CPUs that
+    affinity, cpuset and quota leave to this process."""
     node = read_node(arguments.sysroot)
     explanation = list(_explanation(node)) if arguments.explain else []
     if arguments.json:

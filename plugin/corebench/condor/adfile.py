@@ -1,4 +1,4 @@
-"""Ads as condor_status, condor_q or condor_history write them with -long or -json.
+"""Ads as condor_status, condor_q or condor_history write them with -long or -json: from a file, or live.
 
 The text is read in pieces, and classad2 gets one ad at a time, with only the wanted attributes, in
 its native syntax. Its file parsers are quadratic on a whole dump, leak every ad in 23.9, and garble
@@ -9,18 +9,21 @@ from __future__ import annotations
 
 import json
 import re
+import subprocess
+import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from corebench import BadInput
-from corebench.condor.adtext import plain
-from corebench.condor.values import MAX_NESTING, TOO_NESTED, too_nested
+from corebench import BadInput, Failure
+from corebench.condor.ads import MAX_NESTING, TOO_NESTED, too_nested
+from corebench.text import plain
 
 PIECE_CHARS = 1 << 20
+TOOL_PIECE_CHARS = 16384  # well within a pipe's buffer, so that the tool reads on while we work
 MAX_AD_CHARS = 8 << 20
 NAME = r"[A-Za-z_]\w*"
 BETWEEN_LONG = re.compile(r"\n(?:[ \t]*\n|\*\*\*.*\n|-- .*\n)+")  # blank lines, and the tools' banners
@@ -158,3 +161,30 @@ def _from_json(value: Any) -> str:
     if isinstance(value, str):
         return f'"{plain(value)}"'
     return "undefined" if value is None else json.dumps(value)
+
+
+def from_tool(command: Sequence[str], wanted: Collection[str]) -> Iterator[Any]:
+    """condor_q and condor_history stream, where the bindings would hold every ad in memory.
+
+    They are asked for attributes, not for our expressions, which they would parse anew for every ad.
+    """
+    command = [*command, "-long", "-attributes", ",".join(wanted)]
+    with tempfile.TemporaryFile("w+", errors="replace") as complaints:
+        try:
+            tool = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints, errors="replace")
+        except OSError as error:
+            cause = f"cannot run {command[0]}: {error.strerror}"
+            raise Failure(f"{cause}; --ads reads a saved file instead") from None
+        with tool:
+            assert tool.stdout
+            try:
+                yield from parse_ads(iter(partial(tool.stdout.read, TOOL_PIECE_CHARS), ""), None)
+            except BadInput as error:
+                tool.kill()
+                raise Failure(f"cannot use the output of {command[0]}: {error}") from None
+            except BaseException:
+                tool.kill()
+                raise
+        if tool.returncode:
+            complaints.seek(0)
+            raise Failure(f"{command[0]} failed: {' '.join(complaints.read(300).split())}")

@@ -1,18 +1,65 @@
-"""The one place where results become attributes."""
+"""The attributes that we publish: their names, their values, and the lines that the startd reads.
+
+The startd's reader is not the ClassAd parser: a backslash is literal unless a quote follows, and a
+line break ends the value. So classad2's own output is not safe to send, and strings are kept to
+characters that both read alike.
+"""
 
 from __future__ import annotations
 
-import enum
+import contextlib
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import Union
 
 from corebench.condor import efficiency
-from corebench.condor.adtext import Expression, Value, plain
-from corebench.machine.kinds import Kind
+from corebench.condor.ads import as_number
 from corebench.machine.node import Node
-from corebench.measure.method import METHOD, REFERENCE_KFLOPS, REFERENCE_MIPS
-from corebench.measure.scores import Scores
+from corebench.machine.topology import Kind
+from corebench.measure.score import METHOD, REFERENCE_KFLOPS, REFERENCE_MIPS
+from corebench.state.scores import Scores
+from corebench.state.status import Status
+from corebench.text import plain
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+
+
+Value = Union[None, bool, int, float, str, Expression, Sequence["Value"], Mapping[str, "Value"]]
+
+
+def literal(value: Value) -> str:
+    """Raises ValueError rather than write something that would read back as another value."""
+    if value is None:
+        return "undefined"
+    if isinstance(value, Expression):
+        return value.text
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and abs(value) < 2**63:
+        return str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(float(value))
+    if isinstance(value, str) and value == plain(value):
+        return f'"{value}"'
+    if isinstance(value, Mapping):
+        return "[" + "; ".join(f"{name} = {literal(item)}" for name, item in value.items()) + "]"
+    if isinstance(value, list):
+        return "{" + ", ".join(map(literal, value)) + "}"
+    raise ValueError(f"{value!r} cannot be written to an ad")
+
+
+def lines(values: Mapping[str, Value]) -> str:
+    return "".join(f"{name} = {literal(value)}\n" for name, value in values.items())
+
+
+def cron_ad(values: Mapping[str, Value], tag: str, update: bool = False) -> bytes:
+    """An ad replaces the last one of its tag. Only a tagged ad wins over the stock benchmarks'."""
+    return f"{lines(values)}- {tag}{' update:true' if update else ''}\n".encode()
+
 
 INT32_MAX = 2**31 - 1  # condor_status -server cuts larger figures to 32 bits
 MIN_SCORE = 1 / 1024
@@ -29,26 +76,10 @@ STOCK, REPLACED = {"KFlops": KFLOPS, "Mips": MIPS}, "CoreBenchReplaced"
 HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
 
 
-class Status(str, enum.Enum):
-    WAITING = "waiting"
-    PROVISIONAL = "provisional"
-    OK = "ok"
-    FAILED = "failed"
-    STALE = "stale"
-
-
 @dataclass(frozen=True)
 class Ad:
     values: Mapping[str, Value]  # None is published as undefined: an omitted name would linger in the startd
     clamped: Mapping[str, float]  # the figures that lay outside their attribute's range
-
-
-def status_of(scores: Scores | None, failing: bool) -> Status:
-    if failing:
-        return Status.FAILED
-    if scores is None:
-        return Status.WAITING
-    return Status.PROVISIONAL if scores.provisional else Status.OK
 
 
 def build(node: Node, scores: Scores | None, status: Status, ailment: str = "") -> Ad:
@@ -104,6 +135,14 @@ def _short_in_binary(score: float) -> float:
     return round(score / step) * step
 
 
+def restored(stored: Mapping[str, Value]) -> dict[str, Value]:
+    """An earlier daemon's values, unless they have since been edited into something that we cannot write."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if lines(stored).count("\n") == len(stored) and all(name.startswith(PREFIX) for name in stored):
+            return dict(stored)
+    return {}
+
+
 def for_slots(values: Mapping[str, Value], deadline: int) -> dict[str, Value]:
     """Ads outlive the daemon, so the status says by itself when it was not renewed in time."""
     status = f'ifThenElse(time() > {deadline}, "{Status.STALE.value}", "{values[STATUS]}")'
@@ -126,3 +165,7 @@ def has_valid_score(scope: str = "") -> str:
 def in_job(name: str) -> str:
     """Where the schedd records a machine's attribute for a job's latest run."""
     return f"MachineAttr{name}0"
+
+
+def is_valid_stock(figure: object) -> bool:
+    return 1 <= as_number(figure) <= INT32_MAX

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from corebench import Failure
-from corebench.machine.children import forked
+from corebench.process import forked
 
 T = TypeVar("T")
 

@@ -4,13 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corebench.condor import bindings, cronjobs, knobs
+from corebench import PROGRAM
+from corebench.condor import bindings, knobs
 
+JOB = "COREBENCH"
+DEFAULT_LOAD, DEFAULT_MAX_LOAD = 0.01, 0.1
 DEADLINE_S = 20.0  # a site's `include command` runs on every read
+
+
+@dataclass(frozen=True)
+class CronJob:
+    name: str
+    executable: str
+    mode: str
+    prefix: str
+    load: float
+
+    @property
+    def stays(self) -> bool:
+        return self.mode.lower() == "waitforexit"
 
 
 @dataclass(frozen=True)
@@ -25,38 +42,52 @@ class Config:
     update_interval_s: int
     stock_off: bool
     load_sensitive: bool  # the policy takes a high load average for the owner's return
-    cron_jobs: tuple[cronjobs.CronJob, ...]
+    cron_jobs: tuple[CronJob, ...]
     cron_max_load: float
     count_threads: bool
     startd_attrs: frozenset[str]  # the site's own, in lower case
     start_log: Path
 
     @property
-    def cron_job(self) -> cronjobs.CronJob | None:
+    def cron_job(self) -> CronJob | None:
         """Ours, if it is registered."""
-        return cronjobs.ours(self.cron_jobs)
+        ours = (job for job in self.cron_jobs if job.name == JOB or job.executable.endswith(f"/{PROGRAM}"))
+        return next(ours, None)
 
 
 def read_config() -> Config:
-    return bindings.call("read condor_config", from_bindings, DEADLINE_S)
+    return bindings.call("read condor_config", _from_bindings, DEADLINE_S)
 
 
-def from_bindings(htcondor: Any) -> Config:
+def _from_bindings(htcondor: Any) -> Config:
     htcondor.set_subsystem("STARTD", htcondor.SubsystemType.Startd)
     htcondor.reload_config()
-    names = {name.upper().removeprefix("STARTD.") for name in htcondor.param}
 
     def text(name: str) -> str:
-        value = htcondor.param.get(name)
+        # The bindings apply an override only where the plain name is set too.
+        value = htcondor.param.get(name, htcondor.param.get(f"STARTD.{name}"))
         return "" if value is None else str(value)
 
+    return from_settings({name.upper().removeprefix("STARTD.") for name in htcondor.param}, text)
+
+
+def from_settings(names: Collection[str], text: Callable[[str], str]) -> Config:
     def path(name: str) -> Path | None:
         return Path(text(name)) if text(name) else None
 
+    def number(name: str, default: float = 0) -> float:
+        with contextlib.suppress(ValueError):
+            return knobs.number(knobs.tidy(text(name)))
+        return default
+
     def count(name: str) -> int | None:
-        with contextlib.suppress(ValueError, OverflowError):
-            return max(0, int(knobs.number(knobs.tidy(text(name))))) or None
-        return None
+        return int(min(max(number(name), 0), 2**31)) or None
+
+    def cron_job(name: str) -> CronJob:
+        executable, mode, prefix = (
+            text(f"STARTD_CRON_{name}_{key}") for key in ("EXECUTABLE", "MODE", "PREFIX")
+        )
+        return CronJob(name, executable, mode, prefix, number(f"STARTD_CRON_{name}_JOB_LOAD", DEFAULT_LOAD))
 
     ours = {name: text(name) for name in names if name.startswith(knobs.PREFIX)}
     parsed, problems = knobs.parse(ours, (path("LOCAL_DIR") or Path("/var")).absolute())
@@ -75,8 +106,10 @@ def from_bindings(htcondor: Any) -> Config:
         update_interval_s=count("UPDATE_INTERVAL") or 300,
         stock_off=knobs.tidy(text("RunBenchmarks")).lower() in ("", "false", "0"),
         load_sensitive="loadavg" in (text("START") + text("IS_OWNER")).lower(),
-        cron_jobs=cronjobs.read_jobs(text),
-        cron_max_load=cronjobs.load(text("STARTD_CRON_MAX_JOB_LOAD"), cronjobs.DEFAULT_MAX_LOAD),
+        cron_jobs=tuple(
+            map(cron_job, dict.fromkeys(text("STARTD_CRON_JOBLIST").upper().replace(",", " ").split()))
+        ),
+        cron_max_load=number("STARTD_CRON_MAX_JOB_LOAD", DEFAULT_MAX_LOAD),
         count_threads=text("COUNT_HYPERTHREAD_CPUS").lower() not in ("false", "0"),
         startd_attrs=frozenset(re.findall(r"\w+", " ".join(attr_lists).lower())),
         start_log=Path(text("STARTD_LOG")),

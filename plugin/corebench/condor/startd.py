@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from corebench import Failure
-from corebench.condor import adtext, bindings
+from corebench.condor import attributes, bindings
+from corebench.condor.ads import Scalar, positive, scalar
 from corebench.condor.attributes import APEL_SPECS, HEPSPEC, IMPORTED, METHOD_ID, REPLACED, STOCK
 from corebench.condor.config import Config
-from corebench.condor.values import Scalar, positive, scalar
-from corebench.machine.files import read
-from corebench.measure.method import METHOD
+from corebench.machine.sysfs import read
+from corebench.measure.score import METHOD
+from corebench.text import plain
 
 DEADLINE_S = 4.0
-OFFICIAL = (HEPSPEC, APEL_SPECS)
+HEPSCORE = (HEPSPEC, APEL_SPECS)
 UPDATE_TOOL = "condor_update_machine_ad"
 
 
@@ -30,7 +31,7 @@ class Slots:
     replaced: frozenset[str]
     benchmarking: bool
     benchmarked: bool
-    official: frozenset[str] = frozenset()  # which of HEPSPEC and ApelSpecs it has
+    hepscore: frozenset[str] = frozenset()  # which of HEPSPEC and ApelSpecs it has
     imported: frozenset[str] = frozenset()  # which of those are ours
     configured: float = 0.0
 
@@ -63,7 +64,7 @@ def query_slots(config: Config) -> Slots:
 
     def query(htcondor: Any) -> Slots:
         names = ["TotalCpus", "Activity", "LastBenchmark", REPLACED, IMPORTED]
-        ads = slot_ads(htcondor, where, [*names, *STOCK, *OFFICIAL])
+        ads = slot_ads(htcondor, where, [*names, *STOCK, *HEPSCORE])
         first = ads[0]
 
         def listed(name: str) -> frozenset[str]:
@@ -75,7 +76,7 @@ def query_slots(config: Config) -> Slots:
             replaced=listed(REPLACED).intersection(STOCK),
             benchmarking=any(scalar(ad, "Activity") == "Benchmarking" for ad in ads),
             benchmarked=bool(positive(scalar(first, "LastBenchmark"))),
-            official=frozenset(name for name in OFFICIAL if any(name in ad for ad in ads)),
+            hepscore=frozenset(name for name in HEPSCORE if any(name in ad for ad in ads)),
             imported=listed(IMPORTED),
             configured=configured_at(config),
         )
@@ -92,7 +93,7 @@ def force_update(config: Config) -> None:
     try:
         done = subprocess.run(
             [tool or UPDATE_TOOL, "-name", address(config), "/dev/stdin"],
-            input=adtext.lines({METHOD_ID: METHOD}),
+            input=attributes.lines({METHOD_ID: METHOD}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -102,4 +103,4 @@ def force_update(config: Config) -> None:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Failure(f"cannot run {UPDATE_TOOL}: {error}") from None
     if done.returncode:
-        raise Failure(f"{UPDATE_TOOL} failed: {adtext.plain(done.stdout, 300)}")
+        raise Failure(f"{UPDATE_TOOL} failed: {plain(done.stdout, 300)}")

@@ -1,1 +1,1 @@
-"""When to measure, the loop that does it, and its log."""
+"""When to measure, the step that does it, what to publish, and the loop around them."""

@@ -7,16 +7,14 @@ from pathlib import Path
 
 from corebench import Failure
 from corebench.condor.config import Config
-from corebench.daemon import planner
-from corebench.daemon.attempt import attempt, log_attempt
-from corebench.daemon.journal import Journal
-from corebench.history import rolling
-from corebench.history.results import History, Origin, Result
-from corebench.history.store import Store
-from corebench.machine import activity
+from corebench.daemon.planner import Agenda, Goal, Round
+from corebench.daemon.step import Machine, Step, log_run, step
+from corebench.log import Journal
 from corebench.machine.node import Node, identity, read_node
-from corebench.machine.processes import jobs_are_running
-from corebench.measure.runs import Mode, Run
+from corebench.measure.results import Result
+from corebench.process import jobs_are_running
+from corebench.state.directory import Store
+from corebench.state.history import History, add
 
 LOOK_S = 0.3
 SETTLE_S = 10.0  # no run starts after this long without a result
@@ -33,38 +31,31 @@ def boot_run(root: Path, config: Config, journal: Journal) -> None:
     if jobs_are_running():
         raise Skipped("jobs are running")
     node = read_node(root)
-    store = Store(config.knobs.state_dir, identity(node))
-    try:
-        if not store.claim():
-            raise Skipped("the daemon is running, and measures for itself")
-        loaded = store.load()
-        if not loaded.writable:
-            raise Failure(loaded.problem)
-        results = _measure(node, config.num_cpus or node.usable_count, loaded.history.last_round + 1, journal)
-        store.save(rolling.add(loaded.history, results, node.topology))
-    except OSError as error:
-        raise Failure(f"cannot write in {store.directory}: {error.strerror}") from None
+    trouble: list[str] = []
+    store = Store(config.knobs.state_dir, trouble.append)
+    store.claim(store.directory)
+    store.refresh(identity(node))
+    if not store.may_measure:
+        raise Skipped("the daemon is running, and measures for itself")
+    if store.is_owner:
+        results = _measure(node, config.num_cpus or node.usable_count, store.history.last_round + 1, journal)
+        if store.keep(add(store.history, results, node.topology)):
+            return
+    raise Failure("; ".join(trouble) or f"{store.directory} was removed")
 
 
-def _measure(node: Node, offered: int, round_number: int, journal: Journal) -> list[Result]:
+def _measure(node: Node, offered: int, number: int, journal: Journal) -> tuple[Result, ...]:
     """All or nothing: each kind alone, which later rounds compare with, and then the whole node."""
-    results: list[Result] = []
-    round_ = planner.Round(round_number)
     start = progress = time.monotonic()
-    while (now := time.monotonic()) - progress < SETTLE_S and now - start < LIMIT_S:
-        view = planner.View(node, activity.watch(node.root, node.limits.quotas, LOOK_S), offered)
-        if not view.node_is_idle or not node.usable:
-            continue
-        fresh = History(tuple(results))
-        runs = planner.core_runs(fresh, view, round_)
-        firsts = (run for run in runs if planner.is_first_of_its_kind(fresh, node, run))
-        run = next(firsts, Run(Mode.NODE, node.loaded_cpus(offered)))
-        done = attempt(run, view, round_number, Origin.BOOT, deadline_s=start + LIMIT_S - now)
-        log_attempt(journal, done)
+    machine = Machine(LOOK_S, until=start + LIMIT_S)
+    done = Step(History(), Agenda(round=Round(number, Goal.BOOT)))
+    while done.agenda.round:
+        if time.monotonic() >= min(progress + SETTLE_S, machine.until) or not node.usable:
+            raise Skipped(f"the machine did not settle within {time.monotonic() - start:.0f} s")
+        done = step(done.history, done.agenda, node, offered, machine, time)
+        log_run(journal, done)
         if done.rejection and done.rejection.reason.is_failure:
             raise Failure(f"a worker failed: {done.rejection.detail}")
         if done.results:
-            results, progress = results + done.results, time.monotonic()
-            if run.mode is Mode.NODE:
-                return results
-    raise Skipped(f"the machine did not settle within {time.monotonic() - start:.0f} s")
+            progress = time.monotonic()
+    return done.history.results

@@ -1,195 +1,261 @@
-"""The daemon's one loop. It sleeps, looks and acts; the planner decides."""
+"""The daemon's one loop. It sleeps, follows changes, takes a step and carries out the publisher's plan.
+
+An error in its work does not end it: the last scores stay, and the status is "failed" until the same
+work succeeds, in this process or the next.
+"""
 
 from __future__ import annotations
 
+import json
 import os
-import random
 import time
+import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import corebench
-from corebench import Failure
-from corebench.condor import attributes
+from corebench import BadInput, Failure, hepscore
+from corebench.condor import attributes, startd
 from corebench.condor.config import Config, read_config
-from corebench.daemon import planner
-from corebench.daemon.alarms import STDOUT, Alarms
-from corebench.daemon.attempt import attempt, log_attempt
-from corebench.daemon.checkup import Checkup
-from corebench.daemon.journal import Event, Journal
-from corebench.daemon.keeper import Keeper
-from corebench.daemon.publisher import Publisher
-from corebench.history import health, hepscore, rolling
-from corebench.history.contact import Notice, Request
-from corebench.history.estimate import estimate, unmeasured_kinds
-from corebench.history.evidence import Health
-from corebench.history.results import History
-from corebench.machine import activity
-from corebench.machine.files import brief_list, format_list
-from corebench.machine.node import describe_usable, identity, read_node
-from corebench.machine.processes import started_s
-from corebench.measure.guard import job_sandboxes
+from corebench.daemon import planner, publisher
+from corebench.daemon.publisher import Call, Values
+from corebench.daemon.service import STDOUT, Alarms
+from corebench.daemon.step import Machine, log_run, step
+from corebench.log import Event, Journal
+from corebench.machine.node import Node, describe_usable, host_name, identity, read_node
+from corebench.machine.sysfs import brief_list, format_list
+from corebench.process import started_s
+from corebench.state import failures, health, requests
+from corebench.state.directory import Store
+from corebench.state.scores import scores_of, unmeasured_kinds
+from corebench.state.status import NOTICE, Notice, Status, read_notice, status_of
 
 LOOK_S = 0.25
 MAX_SLEEP_S = 15.0  # how soon hot-plug, a new cpuset, a clock step or an upgrade is noticed
-RECONFIG_GAP_S = 1.0
-CONFIG_RETRY_S = 30.0
+RECONFIG_GAP_S, CONFIG_RETRY_S = 1.0, 30.0
+FIRST_REST_S, MAX_REST_S = 1.0, 300.0  # after an error
 
 
 def run_daemon(root: Path, alarms: Alarms, journal: Journal) -> None:
-    Daemon(root, _first_config(alarms, journal), alarms, journal).run()
-
-
-def _first_config(alarms: Alarms, journal: Journal) -> Config:
-    """Without one we would not know what we may replace, so nothing is published until it reads."""
-    while True:
+    while True:  # without the configuration we would not know what we may replace, so nothing is published
         try:
-            return read_config()
+            config = read_config()
+            break
         except Failure as failure:
             journal.log_once(Event.CONDOR_TROUBLE, str(failure))
             alarms.sleep(CONFIG_RETRY_S)
+    Daemon(root, config, alarms, journal).run()
 
 
 class Daemon:
     def __init__(self, root: Path, config: Config, alarms: Alarms, journal: Journal) -> None:
-        self._config, self._alarms, self._journal = config, alarms, journal
-        self._since = started_s(root, os.getpid()) or 0.0
-        self._configured_at = time.monotonic()
-        self._node = read_node(root)
-        self._publisher = Publisher(STDOUT, journal)
-        self._keeper = Keeper(config.knobs.state_dir, identity(self._node), journal, History())
-        self._agenda = planner.Agenda(0.0)
-        self._checkup, self._review_at = Checkup(journal), self._configured_at + config.knobs.interval
-        self._built: tuple[object, attributes.Ad] | None = None
+        self._root, self._config, self._alarms, self._journal = root, config, alarms, journal
+        self._since, self._configured_at = started_s(root, os.getpid()) or 0.0, time.monotonic()
+        self._node: Node | None = None
+        self._machine = Machine(LOOK_S, config.job_dirs, config.load_sensitive)
+        self._store = Store(config.knobs.state_dir, partial(journal.log_once, Event.STATE_TROUBLE))
+        self._agenda = planner.Agenda(interval_s=config.knobs.interval)
+        self._published = publisher.Published(time.monotonic())
+        self._values: Values = {}
+        self._imported: hepscore.Imported | None = None
+        self._built_from: object = None
+        self._failure = self._crash = ""
+        self._work_at, self._rest_s = 0.0, FIRST_REST_S
+        if (last := read_notice(config.knobs.state_dir)) and last.host == host_name():
+            self._values, self._crash = attributes.restored(last.ad), last.crash
 
     def run(self) -> None:
         self._announce(Event.STARTED, f"htcondor-corebench {corebench.__version__} started")
-        self._keeper.claim()
-        self._agenda = self._resumed()
-        while True:
-            self._post(self._publish())
-            self._sleep()
-            self._follow_changes()
-            if time.monotonic() >= self._publisher.talk_due:
-                self._publisher.talk_to_startd(self._config)
-            elif self._keeper.may_measure and time.monotonic() >= self._agenda.due:
-                self._step()
+        talked = True  # stored scores, and what the startd has just said, come before a step
+        try:
+            while True:
+                self._try_to_work(may_step=not talked)
+                talked = self._publish()
+                self._sleep(0 if talked else MAX_SLEEP_S)
+        except BrokenPipeError:
+            raise
+        except Exception as error:  # in publishing itself
+            self._crashed(error)
+            os.write(STDOUT, publisher.our_ad(self._ad, self._config, time.time()))
+            self._post()
+            raise
 
     @property
-    def _offered(self) -> int:
+    def _ad(self) -> Values:
+        return {**self._values, attributes.STATUS: Status.FAILED.value} if self._crash else self._values
+
+    def _offered(self, node: Node) -> int:
         """NUM_CPUS takes effect only when the startd starts, so the startd's own word comes first."""
-        slots = self._publisher.lookout.slots
-        return (slots.cpus if slots else None) or self._config.num_cpus or max(1, self._node.usable_count)
+        slots = self._published.slots
+        return (slots.cpus if slots else None) or self._config.num_cpus or max(1, node.usable_count)
 
-    def _step(self) -> None:
-        config, history = self._config, self._keeper.history
-        self._agenda = agenda = planner.open_round(self._agenda, history, time.monotonic())
-        assert agenda.round
-        seen = activity.watch(self._node.root, self._node.limits.quotas, LOOK_S)
-        view = planner.View(
-            self._node, seen, self._offered, bool(job_sandboxes(config.job_dirs)), config.load_sensitive
-        )
-        run = planner.choose(agenda, history, view)
-        if run is None:
-            now, chance = time.monotonic(), random.random()
-            self._agenda = planner.after_look(agenda, history, view, now, config.knobs.interval, chance)
-            # On a full node no round ends, but CPUs can still be lost.
-            if not self._agenda.round or (now >= self._review_at and not agenda.round.finished):
-                self._review(agenda.round)
+    def _try_to_work(self, may_step: bool) -> None:
+        if self._alarms.reconfig and time.monotonic() >= self._configured_at + RECONFIG_GAP_S:
+            self._reconfigure()
+        self._store.claim(self._config.knobs.state_dir)
+        if time.monotonic() < self._work_at:
             return
-        done = attempt(run, view, agenda.round.number, job_dirs=config.job_dirs)
-        self._agenda = planner.after_run(agenda, run, done.rejection, done.cpu_s, time.monotonic())
-        if done.results:
-            self._keeper.keep(rolling.add(history, done.results, self._node.topology))
-            if agenda.round.requested:
-                self._publisher.hurry()
-        log_attempt(self._journal, done)
+        try:
+            node = self._follow_changes()
+            self._build_ad(node)
+            if self._store.may_measure and time.monotonic() >= self._agenda.due:
+                if not may_step:
+                    return
+                self._step(node)
+                self._build_ad(node)
+            self._crash, self._rest_s = "", FIRST_REST_S
+        except Exception as error:
+            self._crashed(error)
 
-    def _review(self, round_: planner.Round) -> None:
-        history = self._keeper.history
-        results = [result for result in history.results if result.stamp.round == round_.number]
-        self._keep_health(self._checkup.review(history.health, results, round_.wrong, self._node))
-        self._review_at = time.monotonic() + self._config.knobs.interval
+    def _crashed(self, error: Exception) -> None:
+        self._alarms.check_installation()
+        foreseen = isinstance(error, (Failure, BadInput))
+        cause = str(error) if foreseen else f"{type(error).__name__}: {error}"
+        self._crash = f"the daemon cannot do its work ({cause:.300})"
+        details = "" if foreseen else f". {traceback.format_exc()}"
+        self._journal.log_once(Event.FAILED, f"Failed: {self._crash}{details}")
+        self._work_at, self._rest_s = time.monotonic() + self._rest_s, min(2 * self._rest_s, MAX_REST_S)
 
-    def _keep_health(self, found: Health) -> None:
-        if found != self._keeper.history.health:
-            self._keeper.keep(replace(self._keeper.history, health=found))
+    def _follow_changes(self) -> Node:
+        old, node = self._node, read_node(self._root, self._node)
+        self._store.refresh(self._store.hardware if node is old else identity(node))
+        self._node = node
+        if old is None and not self._crash:
+            self._agenda = self._resumed(node)
+        if old and (node.usable, node.usable_count) != (old.usable, old.usable_count):
+            message = f"Online now: CPU {brief_list(node.topology.cpus)}; usable: {describe_usable(node)}"
+            self._journal.log(Event.CPUS_CHANGED, message, cpu=format_list(node.usable))
+        if node is not old and unmeasured_kinds(self._store.history, node):
+            self._agenda = replace(self._agenda, due=time.monotonic())
+        return node
 
-    def _publish(self) -> attributes.Ad:
-        history, failing, node = self._keeper.history, self._agenda.failing, self._node
-        facts = (history, node, self._offered, failing)
-        if self._built is None or self._built[0] != facts:  # estimating takes milliseconds on a large node
-            scores = estimate(history, node, self._offered)
-            status = attributes.status_of(scores, failing)
-            ailment = health.reason(history.health, node.topology)
-            self._built = facts, attributes.build(node, scores, status, ailment)
-        self._publisher.publish(self._built[1], self._imported(), self._config)
-        return self._built[1]
+    def _step(self, node: Node) -> None:
+        history, round_ = self._store.history, self._agenda.round
+        done = step(history, self._agenda, node, self._offered(node), self._machine, time)
+        self._agenda = done.agenda
+        if done.history is not history:
+            self._store.keep(done.history)
+        if done.results and round_ and round_.goal is planner.Goal.REQUESTED:
+            self._published = publisher.hurried(self._published)
+        log_run(self._journal, done)
 
-    def _imported(self) -> hepscore.Imported | None:
-        store = self._keeper.store
-        imported = hepscore.load(store.directory) if self._config.knobs.publish_hepscore else None
-        return imported if imported and imported.fits(store.hardware, self._node.topology) else None
+    def _build_ad(self, node: Node) -> None:
+        history, offered, self._imported = self._store.history, self._offered(node), self._read_import(node)
+        if self._built_from != (history, node, offered):  # the scores take milliseconds on a large node
+            scores, self._failure = scores_of(history, node, offered), failures.cause(history.failures, node)
+            reason = health.reason(history.health, node.topology)
+            ad = attributes.build(node, scores, status_of(scores, bool(self._failure)), reason)
+            if not reason and self._values.get(attributes.HEALTHY) is False:
+                self._journal.log(Event.HEALTHY, "Healthy again")
+                self._journal.forget(Event.UNHEALTHY)
+            if reason:
+                cpus = format_list(health.slow_cpus(history.health, node.topology) or history.health.suspects)
+                self._journal.log_once(
+                    Event.UNHEALTHY, f"Unhealthy: {reason}", cpu=cpus or None, reason=reason
+                )
+            if self._failure and self._values.get(attributes.STATUS) != Status.FAILED:
+                self._journal.log(Event.FAILED, f"Failed: {self._failure}")
+            for name, value in ad.clamped.items():
+                self._journal.log_once(
+                    Event.CLAMPED, f"{name} is {value:.6g}, beyond its range; clamped", name
+                )
+            self._values, self._built_from = ad.values, (history, node, offered)
 
-    def _post(self, ad: attributes.Ad) -> None:
-        agenda = self._agenda
+    def _read_import(self, node: Node) -> hepscore.Imported | None:
+        try:
+            imported = hepscore.load(self._store.directory) if self._config.knobs.publish_hepscore else None
+        except Failure as failure:
+            self._journal.log_once(Event.STATE_TROUBLE, f"No HEPScore23 is published: {failure}")
+            return None
+        return imported if imported and imported.fits(self._store.hardware, node.topology) else None
+
+    def _publish(self) -> bool:
+        """Whether it talked to the startd, which may take until a deadline."""
+        before, config = self._published, self._config
+        plan = publisher.plan(before, self._ad, self._imported, config, time.monotonic(), time.time())
+        self._published, stock = plan.published, plan.published.stock
+        self._post()
+        for ad in plan.ads:
+            os.write(STDOUT, ad)
+        for name in sorted(attributes.STOCK.keys() & stock.keys() - before.stock.keys()):
+            message = f"Publishing our {stock[name]} as {name} (stock: {config.knobs.stock.value})"
+            self._journal.log(Event.REPLACED, message)
+        slots = None
+        try:
+            if plan.call is Call.FORCE:
+                startd.force_update(config)
+            elif plan.call is Call.ASK:
+                slots = startd.query_slots(config)
+        except Failure as failure:
+            if plan.call is Call.FORCE or before.misses >= publisher.SILENT_MISSES:
+                self._journal.log_once(Event.CONDOR_TROUBLE, str(failure))
+        if plan.call is Call.ASK:
+            self._published = publisher.answered(self._published, slots, config, time.monotonic())
+        return plan.call is not None
+
+    def _post(self) -> None:
+        agenda, node = self._agenda, self._node
         notice = Notice(
             pid=os.getpid(),
             since=self._since,
-            status=str(ad.values[attributes.STATUS]),
-            waiting_for=agenda.waiting_for,
-            next_round=None if agenda.round else round(time.time() - time.monotonic() + agenda.due),
-            offered=self._offered,
-            usable=format_list(self._node.usable),
-            usable_count=self._node.usable_count,
-            replaced=str(self._publisher.repair.values.get(attributes.REPLACED, "")),
+            host=host_name(),
+            offered=self._offered(node) if node else 1,
+            usable=format_list(node.usable) if node else "",
+            usable_count=node.usable_count if node else 0,
+            waiting_for="another try" if self._crash else agenda.waiting_for,
+            next_round=None
+            if agenda.round or self._crash
+            else round(time.time() - time.monotonic() + agenda.due),
+            replaced=str(self._published.stock.get(attributes.REPLACED, "")),
+            failure=self._crash or self._failure,
+            crash=self._crash,
+            ad=self._values,
         )
-        self._keeper.post(notice)
+        self._store.post(NOTICE, json.dumps(vars(notice)).encode())
 
-    def _sleep(self) -> None:
-        agenda, now = self._agenda, time.monotonic()
-        wakes = [now + MAX_SLEEP_S, self._publisher.due]
-        if self._keeper.may_measure:
-            wakes.append(agenda.due)
+    def _sleep(self, at_most_s: float) -> None:
+        wakes = [time.monotonic() + at_most_s, self._published.due]
+        if self._store.may_measure:
+            wakes.append(max(self._agenda.due, self._work_at))
         if self._alarms.reconfig:
             wakes.append(self._configured_at + RECONFIG_GAP_S)
-        requests = self._alarms.sleep(min(wakes) - now, self._keeper.requests)
-        if Request.ACCEPT.value in requests:
-            self._keep_health(self._checkup.accept(self._keeper.history.health, self._node))
-        if Request.MEASURE.value in requests:
-            self._agenda = planner.open_round(agenda, self._keeper.history, time.monotonic(), requested=True)
+        node, listener = self._node, self._store.listener
+        if (
+            self._alarms.sleep(min(wakes) - time.monotonic(), listener if node else None)
+            and listener
+            and node
+        ):
+            requests.take(listener, partial(self._obey, node))
 
-    def _follow_changes(self) -> None:
-        if self._alarms.reconfig and time.monotonic() >= self._configured_at + RECONFIG_GAP_S:
-            self._reconfigure()
-        old, self._node = self._node, read_node(self._node.root, self._node)
-        hardware = self._keeper.store.hardware if self._node is old else identity(self._node)
-        if (self._node.usable, self._node.usable_count) != (old.usable, old.usable_count):
-            online = brief_list(self._node.topology.cpus)
-            message = f"Online now: CPU {online}; usable: {describe_usable(self._node)}"
-            self._journal.log(Event.CPUS_CHANGED, message, cpu=format_list(self._node.usable))
-        same_hardware = hardware == self._keeper.store.hardware
-        if not same_hardware or self._config.knobs.state_dir != self._keeper.store.directory:
-            self._keeper.release()
-            history = self._keeper.history if same_hardware else History()
-            self._keeper = Keeper(self._config.knobs.state_dir, hardware, self._journal, history)
-        self._keeper.claim()
-        if self._node is not old and unmeasured_kinds(self._keeper.history, self._node):
-            self._agenda = replace(self._agenda, due=time.monotonic())
+    def _obey(self, node: Node, request: requests.Request) -> None:
+        history, self._work_at = self._store.history, 0.0
+        if request is requests.Request.ACCEPT:
+            self._store.keep(
+                replace(history, health=health.accept(history.health, node.topology), failures={})
+            )
+            self._journal.log(Event.HEALTHY, "The machine as it is now was accepted as the new baseline")
+        else:
+            self._agenda = planner.open_round(self._agenda, history, time.monotonic(), requested=True)
 
     def _reconfigure(self) -> None:
-        self._alarms.reconfig = False
-        old = self._config
+        self._alarms.reconfig, old = False, self._config
         try:
             self._config = read_config()
         except Failure as failure:
             self._journal.log_once(Event.CONDOR_TROUBLE, f"{failure}; keeping the last settings")
-        self._configured_at = time.monotonic()
-        self._publisher.reconfigured()
-        if (self._config.knobs, self._config.problems) != (old.knobs, old.problems):
+        config, self._configured_at, self._work_at = self._config, time.monotonic(), 0.0
+        self._published = publisher.reconfigured(self._published, time.monotonic())
+        self._machine = replace(self._machine, job_dirs=config.job_dirs, load_sensitive=config.load_sensitive)
+        self._agenda = replace(self._agenda, interval_s=config.knobs.interval)
+        if (config.knobs, config.problems) != (old.knobs, old.problems):
             self._announce(Event.CONFIGURED, "Reconfigured", old.problems)
-        if self._config.knobs.interval != old.knobs.interval and not self._agenda.round:
-            self._agenda = replace(self._agenda, due=self._resumed().due)
+        if (
+            config.knobs.interval != old.knobs.interval
+            and self._node
+            and not (self._agenda.round or self._crash)
+        ):
+            self._agenda = self._resumed(self._node)
 
     def _announce(self, event: Event, what: str, known_problems: tuple[str, ...] = ()) -> None:
         knobs = self._config.knobs
@@ -200,6 +266,5 @@ class Daemon:
             if problem not in known_problems:
                 self._journal.log(Event.BAD_KNOB, problem)
 
-    def _resumed(self) -> planner.Agenda:
-        interval_s = self._config.knobs.interval
-        return planner.resume(self._keeper.history, self._node, time.monotonic(), time.time(), interval_s)
+    def _resumed(self, node: Node) -> planner.Agenda:
+        return planner.resume(self._agenda, self._store.history, node, time.monotonic(), time.time())

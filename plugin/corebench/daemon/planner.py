@@ -7,18 +7,20 @@ Times are on the caller's monotonic clock.
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
-from corebench.history import rolling
-from corebench.history.estimate import unmeasured_kinds
-from corebench.history.results import History, latest_by_core, of_kind, of_node
 from corebench.machine.activity import Activity
-from corebench.machine.files import Cpus
 from corebench.machine.node import Node
-from corebench.measure.runs import Mode, Reason, Rejection, Run
+from corebench.machine.sysfs import Cpus
+from corebench.measure.results import Mode, Reason, Rejection, Run
+from corebench.state.comparison import CHANGE, change
+from corebench.state.failures import ALL
+from corebench.state.history import NODE_WINDOW, History, latest_by_core, of_kind, of_node
+from corebench.state.scores import unmeasured_kinds
 
 IDLE_SHARE = 0.2
 QUOTA_SLACK_CPUS = 0.1  # we and the startd use a little ourselves
@@ -27,7 +29,7 @@ MIN_CHARGE_S = 0.2  # so that runs which end at once are bounded too
 NODE_RUN_ROUNDS = 24  # between whole-node runs, once there are enough for a median
 SUSPECTS_PER_ROUND = 2  # leaves room for sound cores to compare them with
 QUIET_WORKERS = 3  # one sample of the load average then adds 0.24; desktop policies act at 0.3
-PATIENCE = 3  # setbacks before a provisional result, and failures before the status says so
+PATIENCE = 3  # setbacks before a provisional result, and tries of a shared or a whole-node run
 LINGER = 8  # looks for an idle node at start-up, which outlast the stock benchmarks
 FIRST_RETRY_S, MAX_RETRY_S = 0.25, 15.0
 JITTER = 0.1
@@ -63,10 +65,24 @@ class View:
         return "an idle core" if self.has_room(1) else "a whole CPU of room in the cgroup's quota"
 
 
+class Goal(enum.Enum):
+    ROUTINE = "as many cores as the budget allows, and now and then the whole node"
+    REQUESTED = "the same, with the whole node if it is idle"
+    BOOT = "each kind of core, and then the whole node; only while all is idle"
+    QUICK = "each kind of core"
+    CORES = "every idle core"
+    EVERYTHING = "every idle core, and then the whole node"
+
+    @property
+    def is_daemons(self) -> bool:
+        """The others serve one call of a command, and do not wait for jobs to leave."""
+        return self in (Goal.ROUTINE, Goal.REQUESTED)
+
+
 @dataclass(frozen=True)
 class Round:
     number: int
-    requested: bool = False
+    goal: Goal = Goal.ROUTINE
     spent_s: float = 0.0
     tried: tuple[Run, ...] = ()
     finished: tuple[Run, ...] = ()  # those that were accepted
@@ -76,49 +92,69 @@ class Round:
 
 @dataclass(frozen=True)
 class Agenda:
-    due: float
+    due: float = 0.0
     round: Round | None = None
+    interval_s: float = 0.0  # between rounds
     waiting_for: str = "the next round"
-    has_shared: bool = False
-    failures: int = 0  # in a row
+    review_at: float = 0.0  # of health, if no round has ended by then
+    shared_tries: int = 0
     node_setbacks: int = 0
     node_from_round: int = 0
 
-    @property
-    def failing(self) -> bool:
-        return self.failures >= PATIENCE
 
-
-def resume(history: History, node: Node, now: float, wall_time: float, interval_s: float) -> Agenda:
+def resume(agenda: Agenda, history: History, node: Node, now: float, wall_time: float) -> Agenda:
     """A restart measures no sooner than the last process would have, whichever way the clock has gone."""
-    if not history.results or any(not of_kind(history, kind, Mode.LONE) for kind in node.kinds):
-        return Agenda(now)
-    return Agenda(now + min(max(history.results[-1].stamp.time + interval_s - wall_time, 0), interval_s))
+    rest_s = 0.0
+    if history.results and all(of_kind(history, kind, Mode.LONE) for kind in node.kinds):
+        rest_s = agenda.interval_s - min(
+            max(wall_time - history.results[-1].stamp.time, 0), agenda.interval_s
+        )
+    return replace(agenda, due=now + rest_s, review_at=now + agenda.interval_s)
 
 
 def open_round(agenda: Agenda, history: History, now: float, requested: bool = False) -> Agenda:
     if agenda.round and not requested:
         return agenda
-    return replace(agenda, due=now, round=Round(history.last_round + 1, requested))
+    return replace(
+        agenda, due=now, round=Round(history.last_round + 1, Goal.REQUESTED if requested else Goal.ROUTINE)
+    )
 
 
 def choose(agenda: Agenda, history: History, view: View) -> Run | None:
     round_ = agenda.round
     assert round_
-    missing = unmeasured_kinds(history, view.node)
-    if missing and round_.setbacks >= PATIENCE and not agenda.has_shared and not agenda.failures:
-        return shared_run(history, view)
-    runs = core_runs(history, view, round_)
-    if round_.spent_s >= ROUND_BUDGET_S and (round_.setbacks or not missing):
-        runs = []
-    if runs and is_first_of_its_kind(history, view.node, runs[0]):
+    goal, missing = round_.goal, unmeasured_kinds(history, view.node)
+    if goal is Goal.BOOT and not view.node_is_idle:
+        return None
+    hindered = round_.setbacks >= PATIENCE and goal is not Goal.BOOT
+    # Where workers fail on idle cores, they would fail beside a job too.
+    if (
+        missing
+        and hindered
+        and agenda.shared_tries < PATIENCE
+        and not (view.idle_cores and ALL in history.failures)
+    ):
+        return _shared_run(history, view)
+    spent = round_.spent_s >= ROUND_BUDGET_S and (round_.setbacks or not missing)
+    runs = [] if (spent if goal.is_daemons else hindered) else _core_runs(history, view, round_)
+    first = runs and not of_kind(history, view.node.topology.kind_of[runs[0].cpus[0]], runs[0].mode)
+    if first or (runs and goal in (Goal.CORES, Goal.EVERYTHING)):
         return runs[0]
     if not missing and view.node_is_idle and _wants_node_run(agenda, history, view):
         return Run(Mode.NODE, view.node.loaded_cpus(view.offered))
-    return runs[0] if runs else None
+    return runs[0] if runs and goal.is_daemons else None
 
 
-def shared_run(history: History, view: View) -> Run:
+def is_complete(agenda: Agenda, history: History, view: View) -> bool:
+    """Whether a command's round would have nothing left to run even on an idle node, so need not look."""
+    assert agenda.round
+    if agenda.round.goal.is_daemons:
+        return False
+    idle = View(view.node, Activity(dict.fromkeys(view.node.topology.cpus, 0.0)), view.offered)
+    return choose(agenda, history, idle) is None
+
+
+def _shared_run(history: History, view: View) -> Run:
     """The least busy CPU of each kind that has no result."""
     kinds = unmeasured_kinds(history, view.node)
     usable = (sorted(view.node.usable.intersection(kind.cpus)) for kind in kinds)
@@ -127,7 +163,7 @@ def shared_run(history: History, view: View) -> Run:
     )
 
 
-def core_runs(history: History, view: View, round_: Round) -> list[Run]:
+def _core_runs(history: History, view: View, round_: Round) -> list[Run]:
     """What could be run on an idle core now, best first.
 
     Unmeasured kinds lead. Then come a lone core and a full core of each kind, then more lone cores,
@@ -162,39 +198,40 @@ def core_runs(history: History, view: View, round_: Round) -> list[Run]:
     return [run for _, run in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def is_first_of_its_kind(history: History, node: Node, run: Run) -> bool:
-    return not of_kind(history, node.topology.kind_of[run.cpus[0]], run.mode)
-
-
 def _wants_node_run(agenda: Agenda, history: History, view: View) -> bool:
     round_, cpus = agenda.round, view.node.loaded_cpus(view.offered)
     assert round_
-    if not cpus or (view.load_sensitive and len(cpus) > QUIET_WORKERS):
+    if (
+        not cpus
+        or round_.goal in (Goal.QUICK, Goal.CORES)
+        or (view.load_sensitive and len(cpus) > QUIET_WORKERS)
+    ):
         return False
     tries = sum(run.mode is Mode.NODE for run in round_.tried)
-    if tries >= PATIENCE or any(run.mode is Mode.NODE for run in round_.finished):
+    if (tries >= PATIENCE and round_.goal is not Goal.BOOT) or any(
+        run.mode is Mode.NODE for run in round_.finished
+    ):
         return False
-    if round_.requested or tries:
+    if round_.goal is not Goal.ROUTINE or tries:
         return True
     if round_.number < agenda.node_from_round:
         return False
     runs = of_node(history, cpus)
-    if len(runs) < rolling.NODE_WINDOW:
+    if len(runs) < NODE_WINDOW or Mode.NODE.value in history.failures:
         return True
-    surprising = abs(runs[-1].total / median(run.total for run in runs) - 1) > rolling.CHANGE
+    surprising = bool(change([runs[-1].total / median(run.total for run in runs)], CHANGE, 1))
     return surprising or round_.number - runs[-1].stamp.round >= NODE_RUN_ROUNDS
 
 
 def after_run(agenda: Agenda, run: Run, rejection: Rejection | None, cpu_s: float, now: float) -> Agenda:
     round_ = agenda.round
     assert round_
-    failed = rejection is not None and rejection.reason.is_failure
     round_ = replace(
         round_,
         spent_s=round_.spent_s + (0 if run.mode is Mode.NODE else max(cpu_s, MIN_CHARGE_S)),
         tried=(*round_.tried, run),
         finished=(*round_.finished, run) if rejection is None else round_.finished,
-        setbacks=round_.setbacks + 1 if rejection else 0,
+        setbacks=round_.setbacks + bool(rejection) if rejection or run.mode is Mode.SHARED else 0,
     )
     if rejection and rejection.reason is Reason.WRONG_ANSWER and rejection.cpu is not None:
         round_ = replace(round_, wrong=round_.wrong | {rejection.cpu})
@@ -202,30 +239,31 @@ def after_run(agenda: Agenda, run: Run, rejection: Rejection | None, cpu_s: floa
         setbacks = agenda.node_setbacks + 1 if rejection else 0
         rest = min(2 ** min(setbacks // PATIENCE, 8), NODE_RUN_ROUNDS)
         agenda = replace(agenda, node_setbacks=setbacks, node_from_round=round_.number + rest)
-    started = rejection is None or rejection.reason is not Reason.NO_MEMORY
+    # A run that never started cost nothing, so the daemon may try it again.
+    free = round_.goal.is_daemons and rejection is not None and rejection.reason is Reason.NO_MEMORY
     return replace(
         agenda,
         due=now + (_retry_s(round_.setbacks) if rejection else 0),
         round=round_,
         waiting_for=f"another try after: {rejection.detail}" if rejection else "the round to end",
-        has_shared=agenda.has_shared or (run.mode is Mode.SHARED and started),
-        failures=agenda.failures + failed if rejection else 0,
+        shared_tries=agenda.shared_tries + (run.mode is Mode.SHARED and not free),
     )
 
 
-def after_look(
-    agenda: Agenda, history: History, view: View, now: float, interval_s: float, chance: float
-) -> Agenda:
+def after_look(agenda: Agenda, history: History, view: View, now: float, chance: float) -> Agenda:
     """Nothing was chosen: close the round, or look again later. `chance` is uniform in 0 to 1."""
     round_ = agenda.round
     assert round_
-    jitter = 1 + JITTER * (2 * chance - 1)
+    if not round_.goal.is_daemons:
+        given_up = round_.setbacks >= PATIENCE and round_.goal is not Goal.BOOT
+        return replace(agenda, round=None if given_up else replace(round_, setbacks=round_.setbacks + 1))
+    interval_s, jitter = agenda.interval_s, 1 + JITTER * (2 * chance - 1)
     measured = any(run.mode is not Mode.SHARED for run in round_.finished)
     incomplete = bool(unmeasured_kinds(history, view.node)) and round_.setbacks < PATIENCE
     lingering = (
         not view.jobs
         and round_.setbacks < LINGER
-        and (round_.requested or not of_node(history, view.node.loaded_cpus(view.offered)))
+        and (round_.goal is Goal.REQUESTED or not of_node(history, view.node.loaded_cpus(view.offered)))
         and _wants_node_run(agenda, history, view)
     )
     if (measured or round_.spent_s >= ROUND_BUDGET_S) and not incomplete and not lingering:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from corebench import Failure
 from corebench.machine import cgroups
-from corebench.machine.files import parse_int, read, read_int, read_table
-from corebench.machine.limits import Quota
+from corebench.machine.cgroups import Quota
+from corebench.machine.sysfs import parse_int, read, read_int, read_table
 
 TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
@@ -35,9 +36,13 @@ def read_ticks(root: Path) -> dict[int, Ticks]:
     for line in read(root / "proc/stat").split("\n")[1:]:
         if not line.startswith("cpu"):
             break
-        name, *fields = line.split(None, 8)
-        user, nice, system, idle, iowait, irq, softirq = map(int, fields[:7])
-        ticks[int(name[3:])] = Ticks(user + nice + system + irq + softirq, idle + iowait)
+        try:
+            cpu, user, nice, system, idle, iowait, irq, softirq = map(int, line[3:].split(None, 8)[:8])
+        except ValueError:
+            raise Failure(f"/proc/stat lacks a CPU's seven counters in the line {line[:60]!r}") from None
+        ticks[cpu] = Ticks(user + nice + system + irq + softirq, idle + iowait)
+    if not ticks:
+        raise Failure("/proc/stat lists no CPU")
     return ticks
 
 

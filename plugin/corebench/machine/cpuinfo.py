@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from corebench.machine.files import parse_int, read
+from corebench.machine.sysfs import parse_int, read
 
 Record = Mapping[str, str]
 

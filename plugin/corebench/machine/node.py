@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from corebench.machine.files import Cpus, brief_list, read
-from corebench.machine.kinds import Kind
-from corebench.machine.limits import Limits, read_limits
-from corebench.machine.topology import Topology, read_online, read_topology
+from corebench.machine.cgroups import Limits, read_limits
+from corebench.machine.sysfs import Cpus, brief_list, read
+from corebench.machine.topology import Kind, Topology, read_online, read_topology
 
 
 @dataclass(frozen=True)
@@ -72,12 +71,17 @@ def describe_usable(node: Node) -> str:
     return (brief_list(node.usable) or "none") + quota
 
 
+def host_name() -> str:
+    return os.uname().nodename.partition(".")[0]
+
+
 def identity(node: Node) -> str:
     """Differs for a clone, another CPU model or a resized VM, but not for a CPU taken offline."""
     topology = node.topology
     models = sorted({kind.model or kind.name for kind in topology.kinds})
     product = read(node.root / "sys/class/dmi/id/product_name")
-    host = os.uname().nodename.partition(".")[0]
     # systemd asks that the machine id itself be kept private; a part of it tells clones apart.
     install = read(node.root / "etc/machine-id")[:8]
-    return "|".join([host, install, product, *models, f"{len(topology.cpus) + len(topology.offline)} CPUs"])
+    return "|".join(
+        [host_name(), install, product, *models, f"{len(topology.cpus) + len(topology.offline)} CPUs"]
+    )

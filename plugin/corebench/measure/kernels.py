@@ -2,7 +2,7 @@
 
 Each kernel is one call into compiled library code: no BLAS and no interpreter loop, whose speeds
 differ severalfold between installations. The compute kernels and their inputs are, to the byte, those
-whose times are on record for other CPUs. Changing any of them needs a new METHOD in method.py.
+whose times are on record for other CPUs. Changing any of them needs a new METHOD in score.py.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from numpy.random import PCG64, Generator
 
-from corebench.measure.method import BUFFER_BYTES
+from corebench.measure.score import BUFFER_BYTES
 
 Array = Any
 

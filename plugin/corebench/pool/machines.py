@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
-from corebench.condor.adtext import plain
-from corebench.condor.values import as_scalar, evaluate_alone, expression, file_constraint, positive, scalar
+from corebench.condor.ads import as_scalar, evaluate_alone, expression, file_constraint, positive, scalar
+from corebench.text import plain
 
 DEADLINE_S = 300.0
 MAX_METHOD_BYTES = 20
@@ -35,8 +35,21 @@ class Machine(NamedTuple):
     cores: float | None
     detected_cpus: float | None
     load_measured: bool
-    ailment: str | None
+    health_reason: str | None
     kflops: float | None
+
+
+class Slot:
+    """A slot's ad. Most say the same as their neighbours, so what one says is read only on demand."""
+
+    def __init__(self, ad: Any) -> None:
+        self.ad, self.host, self.startd = ad, host_of(ad), str(scalar(ad, "Name")).partition("@")[2]
+        self._machine: Machine | None = None
+
+    @property
+    def machine(self) -> Machine:
+        self._machine = self._machine or _machine(self.host, self.ad)
+        return self._machine
 
 
 def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
@@ -44,7 +57,7 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
 
     def query(htcondor: Any) -> list[Machine]:
         ads = htcondor.Collector(pool).query(htcondor.AdType.Startd, wanted, list(NAMES))
-        return machines_of(ads.pop() for _ in range(len(ads)))
+        return machines_of(Slot(ads.pop()) for _ in range(len(ads)))
 
     return bindings.call(f"query the collector{f' at {pool}' if pool else ''}", query, DEADLINE_S)
 
@@ -52,7 +65,7 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
 def from_file(path: Path, constraint: str | None) -> list[Machine]:
     wanted = file_constraint(constraint)
     slots = map(_as_of_its_time, _saved_slots(path, None if constraint else (*NAMES, "LastHeardFrom")))
-    return machines_of(ad for ad in slots if wanted is None or evaluate_alone(wanted, ad) is True)
+    return machines_of(Slot(ad) for ad in slots if wanted is None or evaluate_alone(wanted, ad) is True)
 
 
 def _saved_slots(path: Path, names: Collection[str] | None) -> Iterator[Any]:
@@ -93,14 +106,6 @@ def _validity() -> Any:
     return expression(attributes.has_valid_score(), "the test for a valid score")
 
 
-def valid_score(ad: Any) -> float | None:
-    return positive(scalar(ad, attributes.SCORE)) if _validity().eval(ad) is True else None
-
-
-def method_of(ad: Any) -> str | None:
-    return method_named(scalar(ad, attributes.METHOD_ID))
-
-
 def method_named(value: object) -> str | None:
     return plain(value.lower(), MAX_METHOD_BYTES) or None if isinstance(value, str) else None
 
@@ -116,18 +121,32 @@ def is_comparable(own: str | None, method: str | None) -> bool:
     return own in (None, method)
 
 
-def machines_of(slots: Iterable[Any]) -> list[Machine]:
+def ranked_scores(machines: Sequence[Machine], method: str | None) -> list[float]:
+    return sorted(each.score for each in machines if each.score and is_comparable(each.method, method))
+
+
+def other_methods(machines: Sequence[Machine], method: str | None) -> dict[str, int]:
+    """How many machines `ranked_scores` leaves out, by their method."""
+    others = (each.method for each in machines if each.score and not is_comparable(each.method, method))
+    return dict(Counter(sorted(map(str, others))))
+
+
+def percentile(ordered: Sequence[float], percent: int) -> float:
+    """By nearest rank, so it is always some machine's score. The pool has no other median."""
+    return ordered[max(0, -(-percent * len(ordered) // 100) - 1)]
+
+
+def machines_of(slots: Iterable[Slot], wanted: Callable[[Any], bool] = lambda _: True) -> list[Machine]:
+    """The machines that have a wanted slot, each with its one score."""
     hosts: dict[str, dict[str, tuple[bool, Machine]]] = {}
-    for ad in slots:
-        host = host_of(ad)
-        startds, startd = hosts.setdefault(host, {}), str(scalar(ad, "Name")).partition("@")[2]
-        known = startds.get(startd)
-        if known is None or not known[0]:
-            machine = _machine(host, ad)
+    for slot in slots:
+        known = hosts.get(slot.host, {}).get(slot.startd)
+        if (known is None or not known[0]) and wanted(slot.ad):
+            machine = slot.machine
             # A dynamic slot's ad may be older than its parent's, and a slot may lack our attributes.
-            final = machine.score is not None and scalar(ad, "DynamicSlot") is not True
+            final = machine.score is not None and scalar(slot.ad, "DynamicSlot") is not True
             if known is None or final or (machine.score and not known[1].score):
-                startds[startd] = final, machine
+                hosts.setdefault(slot.host, {})[slot.startd] = final, machine
     return [_joined([machine for _, machine in startds.values()]) for _, startds in sorted(hosts.items())]
 
 
@@ -143,7 +162,8 @@ def _joined(startds: list[Machine]) -> Machine:
 
 
 def _machine(host: str, ad: Any) -> Machine:
-    score, status, kflops = valid_score(ad), scalar(ad, attributes.STATUS), scalar(ad, "KFlops")
+    score = positive(scalar(ad, attributes.SCORE)) if _validity().eval(ad) is True else None
+    status, kflops = scalar(ad, attributes.STATUS), scalar(ad, "KFlops")
     kinds = ad.get(attributes.KINDS)
     kinds = [kind for kind in kinds if isinstance(kind, type(ad))] if isinstance(kinds, list) else []
     loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
@@ -154,7 +174,7 @@ def _machine(host: str, ad: Any) -> Machine:
     return Machine(
         name=host,
         score=score,
-        method=method_of(ad),
+        method=method_named(scalar(ad, attributes.METHOD_ID)),
         slowest_kind=min([score, *filter(None, loaded)]) if score else None,
         cpus=min(positive(scalar(ad, "TotalCpus")) or 0, attributes.INT32_MAX),
         status=None if status is None else str(status).lower(),
@@ -163,6 +183,6 @@ def _machine(host: str, ad: Any) -> Machine:
         cores=positive(scalar(ad, attributes.CORES)),
         detected_cpus=positive(scalar(ad, "DetectedCpus")),
         load_measured=scalar(ad, attributes.LOAD_MEASURED) is True,
-        ailment=str(scalar(ad, attributes.HEALTH_REASON) or "no reason given") if unhealthy else None,
+        health_reason=str(scalar(ad, attributes.HEALTH_REASON) or "no reason given") if unhealthy else None,
         kflops=kflops if isinstance(kflops, (int, float)) else None,
     )

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corebench import BadInput, Failure
-from corebench.condor.adtext import plain
 from corebench.pool.machines import Machine, is_comparable
 from corebench.pool.report import UNKNOWN_MODEL, Report, histogram
+from corebench.text import plain
 
 SUFFIXES = (".png", ".svg")
 MAX_MODELS, BINS = 8, 70

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
 
-from corebench.condor.attributes import Status
-from corebench.condor.stock import is_valid
-from corebench.measure.method import REFERENCE_SCORE
-from corebench.pool.machines import Machine, is_comparable, leading_method
+from corebench.condor.attributes import is_valid_stock
+from corebench.measure.score import REFERENCE_SCORE
+from corebench.pool.machines import Machine, leading_method, other_methods, percentile, ranked_scores
+from corebench.state.comparison import ODD_MACHINE, is_slow, to_peers
+from corebench.state.status import Status
 
-SLOW, MIN_ALIKE = 0.87, 3
+MIN_ALIKE = 3
 MAX_BINS = 14
 UNKNOWN_MODEL = "unknown"
 
@@ -61,21 +60,6 @@ class Report:
     attention: list[Concern]
 
 
-def percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """By nearest rank, so it is always some machine's score."""
-    return ordered[max(0, -(-percent * len(ordered) // 100) - 1)] if ordered else None
-
-
-def ranked_scores(machines: Sequence[Machine], method: str | None) -> list[float]:
-    return sorted(each.score for each in machines if each.score and is_comparable(each.method, method))
-
-
-def other_methods(machines: Sequence[Machine], method: str | None) -> dict[str, int]:
-    """How many machines `ranked_scores` leaves out, by their method."""
-    others = (each.method for each in machines if each.score and each.method and each.method != method)
-    return dict(Counter(sorted(others)))
-
-
 def report(machines: Sequence[Machine]) -> Report:
     scored = [(machine.score, machine) for machine in machines if machine.score]
     method = leading_method(machine.method for _, machine in scored)
@@ -86,10 +70,11 @@ def report(machines: Sequence[Machine]) -> Report:
         by_model.setdefault(key, []).append((score, machine.cpus))
     models = []
     for key, members in by_model.items():
-        own = [score for score, _ in members]
-        models.append(
-            Model(*key, len(own), sum(cpus for _, cpus in members), min(own), median(own), max(own))
-        )
+        own, cpus = sorted(score for score, _ in members), sum(cpus for _, cpus in members)
+        models.append(Model(*key, len(own), cpus, own[0], percentile(own, 50), own[-1]))
+    slowest, tenth, middle, fastest = (
+        percentile(scores, each) if scores else None for each in (0, 10, 50, 100)
+    )
     return Report(
         machines=len(scored),
         seen=len(machines),
@@ -97,10 +82,10 @@ def report(machines: Sequence[Machine]) -> Report:
         capacity=sum(score * machine.cpus for score, machine in scored) / REFERENCE_SCORE,
         method=method,
         other_methods=other_methods(machines, method),
-        slowest=percentile(scores, 0),
-        min_decile=percentile(scores, 10),
-        median=percentile(scores, 50),
-        fastest=percentile(scores, 100),
+        slowest=slowest,
+        min_decile=tenth,
+        median=middle,
+        fastest=fastest,
         histogram=histogram(scores),
         models=sorted(models, key=lambda model: (model.method or "", model.median, model.model)),
         attention=sorted(
@@ -113,7 +98,7 @@ def histogram(ordered: Sequence[float], most: int = MAX_BINS) -> list[Bin]:
     """Round bins over the bulk of the scores, so that one absurd machine does not flatten the rest."""
     if not ordered:
         return []
-    middle = ordered[len(ordered) // 2]
+    middle = percentile(ordered, 50)
     low, high = ordered[0], max(score for score in ordered if score <= 10 * middle)
     rough = max((high - low) / (most - 1), middle / 100)
     unit = 10.0 ** math.floor(math.log10(rough))
@@ -133,16 +118,15 @@ def _slow(scored: Sequence[tuple[float, Machine]]) -> Iterator[Concern]:
             key = machine.model, machine.threads, machine.cpus, way
             groups.setdefault(key, []).append((score, machine.name))
     for group in groups.values():
-        usual = median(score for score, _ in group)
+        ordered = sorted(score for score, _ in group)
         for score, name in sorted(group):
-            if len(group) >= MIN_ALIKE and score < SLOW * usual:
-                detail = f"{score:.1f}, {1 - score / usual:.0%} below {len(group) - 1} like it"
-                yield Concern(name, "slow", detail)
+            if len(group) >= MIN_ALIKE and is_slow(ratio := to_peers(score, ordered), ODD_MACHINE):
+                yield Concern(name, "slow", f"{score:.1f}, {1 - ratio:.0%} below {len(group) - 1} like it")
 
 
 def _concerns(machine: Machine) -> Iterator[Concern]:
-    if machine.ailment:
-        yield Concern(machine.name, "unhealthy", machine.ailment)
+    if machine.health_reason:
+        yield Concern(machine.name, "unhealthy", machine.health_reason)
     if machine.status is None:
         yield Concern(machine.name, "not running us", "")
     elif machine.status in (Status.STALE, Status.FAILED, Status.WAITING):
@@ -155,5 +139,5 @@ def _concerns(machine: Machine) -> Iterator[Concern]:
     if machine.cpus and all(counts) and machine.cpus not in counts and by_default:
         detail = f"offers {machine.cpus:g} CPUs of {machine.threads:g} threads on {machine.cores:g} cores"
         yield Concern(machine.name, "miscounted", detail)
-    if machine.kflops is not None and not is_valid(machine.kflops):
+    if machine.kflops is not None and not is_valid_stock(machine.kflops):
         yield Concern(machine.name, "invalid KFlops", str(machine.kflops))

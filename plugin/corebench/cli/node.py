@@ -1,0 +1,154 @@
+"""The commands that use a node's state directory: `status`, `remeasure`, `accept` and `hepscore`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+from corebench import BadInput, Failure, hepscore
+from corebench.cli import options
+from corebench.cli.cores import describe_cores
+from corebench.condor import attributes
+from corebench.machine.node import host_name, identity
+from corebench.machine.sysfs import HOST
+from corebench.machine.topology import read_topology
+from corebench.state import directory, requests
+from corebench.state.history import latest_by_core
+from corebench.state.status import Notice, Status, read_notice, read_state
+from corebench.text import count, duration, wrapped
+
+
+def status_options(parser: argparse.ArgumentParser) -> None:
+    options.add_state_dir(parser)
+    options.add_json(parser)
+
+
+def status_command(arguments: argparse.Namespace) -> int:
+    """Show this node's stored results per core, their age and coverage, and what the
+    daemon is waiting for. Exit status 1 if it is not running or is failing, or the
+    node is unhealthy."""
+    path = options.state_dir(arguments)
+    state = read_state(HOST, path)
+    status, reason = state.status, state.health_reason
+    failure = state.daemon.failure if state.daemon else ""
+    values = attributes.build(state.node, state.scores, status, reason).values
+    cores = describe_cores(state.loaded.history, state.node, state.offered, {})
+    latest = latest_by_core(state.loaded.history, state.node.topology)
+    times = [result.stamp.time for core, result in latest.items() if state.node.usable.intersection(core)]
+    earlier = {method: len(each.results) for method, each in state.loaded.history.earlier.items()}
+    if arguments.json:
+        details = {
+            attributes.REPLACED: state.daemon and state.daemon.replaced,
+            "running": state.daemon is not None,
+            "waiting_for": state.daemon and state.daemon.waiting_for,
+            "next_round": state.daemon and state.daemon.next_round,
+            "failure": failure or None,
+            "coverage": len(times) / max(1, len(cores)),
+            "state_dir": str(path),
+            "state_problem": state.loaded.problem,
+            "earlier_results": earlier,
+            "cores": list(map(vars, cores)),
+        }
+        print(json.dumps({**values, **details}))
+    else:
+        from corebench.cli import display
+
+        display.show_node(state.node, cores, values, state.offered, ages=True)
+        rows = {
+            "Daemon": _doing(state.daemon, status),
+            "Failure": failure,
+            "Coverage": f"{len(times)} of {count(len(cores), 'core')}{_ages(times)}",
+            "Health": reason or "no finding",
+            "Replaces": state.daemon.replaced if state.daemon else "",
+            "State": state.loaded.problem or str(path),
+            "Earlier": "; ".join(
+                f"{count(number, 'result')} of method {method}, kept but not used"
+                for method, number in earlier.items()
+            ),
+        }
+        print("", *(wrapped(text, f"{label:<10}") for label, text in rows.items() if text), sep="\n")
+    return int(status in (Status.STALE, Status.FAILED) or bool(reason))
+
+
+def _doing(daemon: Notice | None, status: Status) -> str:
+    if daemon is None:
+        return "not running, or unable to write its state; `condor_corebench doctor` says why"
+    when = f", in {duration(daemon.next_round - time.time())}" if daemon.next_round else ""
+    return f"pid {daemon.pid}, {status.value}; waiting for {daemon.waiting_for}{when}"
+
+
+def _ages(times: list[int]) -> str:
+    if not times:
+        return ""
+    newest, oldest = duration(time.time() - max(times)), duration(time.time() - min(times))
+    return f", {newest} old" if newest == oldest else f", {newest} to {oldest} old"
+
+
+remeasure_options = accept_options = options.add_state_dir
+
+
+def remeasure_command(arguments: argparse.Namespace) -> int:
+    """Ask the daemon for a round now, with a whole-node run if the node is idle.
+    It still waits for idle cores. Needs root or the daemon's user."""
+    _ask(options.state_dir(arguments), requests.Request.MEASURE)
+    print("The daemon has begun a round; `condor_corebench status` shows how it goes.")
+    return 0
+
+
+def accept_command(arguments: argparse.Namespace) -> int:
+    """Accept this machine as it is now as the new baseline for health: its speed, its
+    slow cores and its offline CPUs. Failed runs are counted anew. The scores say what
+    was measured either way. Needs a running daemon, and root or the daemon's user."""
+    _ask(options.state_dir(arguments), requests.Request.ACCEPT)
+    print("The daemon has started a new baseline.")
+    return 0
+
+
+def _ask(path: Path, request: requests.Request) -> None:
+    notice = read_notice(path)
+    if notice and notice.host != host_name():
+        raise Failure(directory.shared_with(notice.host, path))
+    requests.send(path, request)
+
+
+def hepscore_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "report", nargs="?", type=Path, metavar="REPORT", help="hep-benchmark-suite's bmkrun_report.json"
+    )
+    options.add_state_dir(parser)
+    options.add_json(parser)
+
+
+def hepscore_command(arguments: argparse.Namespace) -> int:
+    """Import an official HEPScore23 result for this machine, or show the imported one.
+    It is published, as HEPSPEC and ApelSpecs, only with
+    COREBENCH_PUBLISH_HEPSCORE = true, and never over the site's own values."""
+    report = _read(arguments.report) if arguments.report else None
+    path = options.state_dir(arguments)
+    if report:
+        state = read_state(HOST, path)
+        peak = state.scores.peak.score if state.scores and not state.scores.provisional else None
+        hepscore.save(path, hepscore.Imported(report.score, report.cpus, identity(state.node), peak))
+    imported = hepscore.load(path)
+    if imported is None:
+        raise Failure(f"no HEPScore23 result is imported in {path}")
+    if arguments.json:
+        print(json.dumps({"score": imported.score, "cpus": imported.cpus, "per_cpu": imported.per_cpu}))
+    else:
+        print(f"HEPScore23 {imported.score:g} on {imported.cpus} CPUs: {imported.per_cpu:.2f} per CPU.")
+        print("The daemon publishes it while COREBENCH_PUBLISH_HEPSCORE is true.")
+    return 0
+
+
+def _read(path: Path) -> hepscore.Report:
+    try:
+        with open(path, "rb") as file:
+            report = hepscore.parse_report(file.read(hepscore.MAX_BYTES + 1))
+        hepscore.check(report, read_topology(HOST))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (BadInput, Failure) as error:
+        raise type(error)(f"{path} is refused: {error}") from None
+    return report

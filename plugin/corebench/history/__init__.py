@@ -1,1 +1,0 @@
-"""Accepted results: how they are stored, and what they add up to."""

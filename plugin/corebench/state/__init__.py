@@ -1,0 +1,1 @@
+"""What a node remembers: its results and failures, what they add up to, and where they are kept."""

@@ -1,0 +1,52 @@
+"""Text that is safe in an ad and on a terminal; numbers, paragraphs and tables as people read them."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+WIDTH = 80
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def by_method(machines: Mapping[str, int]) -> str:
+    return " and ".join(f"{count(number, 'machine')} with method {name}" for name, number in machines.items())
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(0.0, seconds):.0f} s"
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def wrapped(text: str, label: str = "") -> str:
+    """A paragraph that hangs from its label. Paths and commands stay whole, to be copied."""
+    lines = textwrap.wrap(plain(text), WIDTH - len(label), break_on_hyphens=False, break_long_words=False)
+    return (label + ("\n" + " " * len(label)).join(lines)).rstrip()
+
+
+def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A header that starts with > marks a column of numbers. Headers may be empty."""
+    titles = [header.lstrip(">") for header in headers]
+    lines = [titles, *rows] if any(titles) else rows
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    pads = [str.rjust if header[:1] == ">" else str.ljust for header in headers]
+    return "\n".join(
+        "  ".join(pad(cell, width) for cell, pad, width in zip(line, pads, widths)).rstrip() for line in lines
+    )
+
+
+def plain(text: str, limit: int | None = None) -> str:
+    """Text that stays text in an ad and on a terminal, cut to `limit` bytes."""
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    safe = " ".join(printable.replace('"', "'").replace("\\", "/").split())
+    return safe.encode()[:limit].decode(errors="ignore").rstrip()
