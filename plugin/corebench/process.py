@@ -150,22 +150,13 @@ def jobs_are_running() -> bool:
     return any(process.info["name"] == "condor_starter" for process in psutil.process_iter(["name"]))
 
 
-def state(pid: int) -> str | None:
-    """As psutil names it: "sleeping", "stopped" and so on."""
+def state_of(pid: int | None, ending: list[str]) -> str | None:
+    """Of the process with this id or, given none, whose command line ends so: "stopped" and the like."""
     import psutil
 
-    with contextlib.suppress(psutil.Error):
-        return str(psutil.Process(pid).status())
-    return None
-
-
-def state_of(ending: list[str]) -> str | None:
-    """The state of the process whose command line ends so."""
-    import psutil
-
-    for process in psutil.process_iter(["cmdline"]):
-        if (process.info["cmdline"] or [])[-len(ending) :] == ending:
-            return state(process.pid)
+    for each in psutil.process_iter(["status"] if pid else ["status", "cmdline"]):
+        if each.pid == pid if pid else (each.info["cmdline"] or [])[-len(ending) :] == ending:
+            return str(each.info["status"])
     return None
 
 

@@ -60,7 +60,10 @@ def test_workers_are_pinned_idle_class_and_single_threaded(start):
 def test_a_worker_that_dies_or_hangs_leaves_the_old_value(start, number, text):
     daemon = start(command=TRAPPED).reaches("ok")
     first = len(daemon.ads)
-    daemon.caught()[1].send_signal(number)
+    _, worker = daemon.caught()
+    worker.send_signal(number)
+    if number == signal.SIGSEGV:
+        worker.resume()  # a stopped process takes no other signal than SIGKILL
     assert text in daemon.ending()
     results = daemon.log().count("RESULT")
     until(lambda: daemon.log().count("RESULT") > results)
@@ -78,7 +81,7 @@ def test_workers_that_always_crash_are_not_hidden(start, tmp_path):
 @pytest.mark.parametrize(
     ("condition", "runs"),
     [
-        (f"order.cpus == ({CPUS[-1]},) and len(board) == 1", f"runs on CPU {CPUS[-1]} failed"),
+        (f"order.cpus == ({CPUS[-1]},)", f"runs on CPU {CPUS[-1]} failed"),
         ("len(board) > 1", "whole-node runs failed"),
     ],
 )
@@ -91,6 +94,8 @@ def work(order, board, *others):
     worker.work(order, board, *others)
 runner.work = work"""
     daemon = start(command=patched(fault)).reaches("ok")
+    if "CPU" in runs:
+        (daemon.directory / "dir_1").mkdir()  # a job, so that there are no whole-node runs to crash too
     (daemon.directory / "fault").touch()
     until(
         lambda: daemon.command("remeasure") and runs in daemon.command("status", "--json").stdout, 90, pause=5
@@ -298,7 +303,7 @@ def test_a_deleted_state_directory_comes_back_and_keeps_a_second_daemon_out(star
 def test_a_second_host_in_one_state_directory_measures_and_says_so(start, tmp_path):
     first = start(ONCE).reaches("ok")
     (tmp_path / "other").mkdir()
-    renamed = within("uts", "echo second >/proc/sys/kernel/hostname")
+    renamed = within("uts", "echo localhost >/proc/sys/kernel/hostname")
     second = start(f"COREBENCH_STATE_DIR = {first.state}", tmp_path / "other", command=renamed).reaches("ok")
     assert "belongs to the daemon on the host worker" in second.log()
     for command in ("status", "accept"):

@@ -4,8 +4,7 @@ import classad2
 import pytest
 
 import corebench as package
-from corebench.cli import display
-from corebench.cli.cores import describe_cores
+from corebench.cli.cores import describe_cores, show_node
 from corebench.cli.main import COMMANDS
 from corebench.condor import attributes
 from corebench.measure.results import Mode
@@ -88,7 +87,7 @@ def test_the_table_fits_a_screen_and_points_at_the_slow_core(count, capsys, monk
     history = History((*lone, result(1, (0, 1), 62, Mode.CORE), result(1, node.usable, 55, Mode.NODE)))
     offered = len(node.usable)
     values = attributes.build(node, scores_of(history, node, offered), Status.OK).values
-    display.show_node(node, describe_cores(history, node, offered, {}), values, offered, ages=True)
+    show_node(node, describe_cores(history, node, offered, {}), values, offered, ages=True)
     out = capsys.readouterr().out
     assert out.startswith("[red]Test [2J")
     assert max(map(len, out.splitlines())) <= 80

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from corebench import BadInput, Failure, hepscore
 from corebench.cli import options
-from corebench.cli.cores import describe_cores
+from corebench.cli.cores import describe_cores, show_node
 from corebench.condor import attributes
 from corebench.machine.node import host_name, identity
 from corebench.machine.sysfs import HOST
@@ -53,9 +53,7 @@ def status_command(arguments: argparse.Namespace) -> int:
         }
         print(json.dumps({**values, **details}))
     else:
-        from corebench.cli import display
-
-        display.show_node(state.node, cores, values, state.offered, ages=True)
+        show_node(state.node, cores, values, state.offered, ages=True)
         rows = {
             "Daemon": _doing(state.daemon, status),
             "Failure": failure,

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from corebench import BadInput, Failure
 from corebench.cli import options
-from corebench.cli.cores import describe_cores
+from corebench.cli.cores import describe_cores, show_node
 from corebench.condor import attributes
 from corebench.daemon.planner import Agenda, Goal, Round
 from corebench.daemon.step import Machine, Step, step
@@ -61,10 +61,8 @@ def run_command(arguments: argparse.Namespace) -> int:
     elif arguments.classad:
         print(attributes.lines(values), end="")
     elif scores:
-        from corebench.cli import display
-
         shown = [core for core in cores if core.time or not arguments.quick]
-        display.show_node(whole, shown, values, node.usable_count, ages=False)
+        show_node(whole, shown, values, node.usable_count, ages=False)
     failures = [rejection for rejection in rejections if rejection.reason.is_failure]
     if failures or not scores:
         worst = (failures or rejections)[-1]
@@ -105,12 +103,11 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
     if not sys.stderr.isatty():
         yield lambda: None
         return
+    from rich.console import Console
     from rich.progress import Progress
 
-    from corebench.cli import display
-
     # Redrawn between runs only: a refresh thread would disturb the workers.
-    with Progress(console=display.console(stderr=True), auto_refresh=False, transient=True) as bar:
+    with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
         task = bar.add_task("Measuring", total=total)
         bar.refresh()
         yield lambda: bar.update(task, advance=1, refresh=True)

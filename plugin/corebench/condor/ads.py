@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Union
 
 from corebench import BadInput
@@ -75,10 +75,10 @@ def expression(text: str, what: str) -> Any:
         raise BadInput(f"{what} is not a ClassAd expression: {text[:80]}") from None
 
 
-def file_constraint(text: str | None) -> Any:
-    """A constraint to be evaluated here, on ads from a file; None for none."""
+def file_constraint(text: str | None) -> Callable[[Any], bool]:
+    """A constraint to be evaluated here, on ads from a file."""
     if text is None:
-        return None
+        return lambda _: True
     # stringListMember and its like come with htcondor2, which must not depend on any configuration for this.
     environment = dict(os.environ)
     os.environ["CONDOR_CONFIG"] = os.devnull
@@ -87,7 +87,8 @@ def file_constraint(text: str | None) -> Any:
     finally:
         os.environ.clear()
         os.environ.update(environment)
-    return expression(text, "--constraint")
+    parsed = expression(text, "--constraint")
+    return lambda ad: evaluate_alone(parsed, ad) is True
 
 
 def references(parsed: Any) -> set[tuple[str, str]]:

@@ -6,15 +6,7 @@ import re
 
 from corebench import Failure
 from corebench.condor import attributes, efficiency
-from corebench.condor.attributes import (
-    APEL_SPECS,
-    HEALTHY,
-    METHOD_ID,
-    PEAK_SCORE,
-    SCORE,
-    STATUS,
-    has_valid_score,
-)
+from corebench.condor.attributes import APEL_SPECS, HEALTHY, METHOD_ID, PEAK_SCORE, SCORE, STATUS
 from corebench.condor.config import JOB
 from corebench.condor.knobs import KNOBS
 from corebench.state.status import Status
@@ -71,7 +63,7 @@ JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) CoreBench
 JOB_TRANSFORM_CoreBench @=end
     REQUIREMENTS {BENCHMARK_JOB} && {REASON} =?= undefined
     SET {REASON} "{NOT_SET}"
-    SET Requirements ($(MY.Requirements)) && {slow_enough} && {has_valid_score("TARGET.")}
+    SET Requirements ($(MY.Requirements)) && {slow_enough} && {attributes.has_valid_score("TARGET.")}
 @end
 
 # This keeps {THRESHOLD} current in those jobs.
@@ -85,10 +77,10 @@ SELECT
   Name AS Name WIDTH -28
   Cpus AS Cpus WIDTH 4 OR ?
   (100.0 * {attributes.EFFICIENCY}) AS "  Eff%" WIDTH 6 PRINTF "%.1f" OR ?
-  {attributes.SCORE} AS " Score" WIDTH 6 PRINTF "%.1f" OR ?
-  {attributes.PEAK_SCORE} AS "  Peak" WIDTH 6 PRINTF "%.1f" OR ?
-  {attributes.STATUS} AS Status WIDTH -11 PRINTF "%s" OR ?
-  {attributes.HEALTHY} AS Healthy WIDTH -7 OR ?
+  {SCORE} AS " Score" WIDTH 6 PRINTF "%.1f" OR ?
+  {PEAK_SCORE} AS "  Peak" WIDTH 6 PRINTF "%.1f" OR ?
+  {STATUS} AS Status WIDTH -11 PRINTF "%s" OR ?
+  {HEALTHY} AS Healthy WIDTH -7 OR ?
 SUMMARY NONE
 """
 

@@ -10,7 +10,7 @@ import random
 import resource
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Protocol
@@ -73,7 +73,7 @@ class Step:
     history: History
     agenda: Agenda
     run: Run | None = None
-    results: Sequence[Result] = field(default_factory=tuple)
+    results: Sequence[Result] = ()
     rejection: Rejection | None = None
 
 

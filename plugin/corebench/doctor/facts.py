@@ -168,9 +168,6 @@ def gather(root: Path, config: Config, submit_host: str | None) -> Facts:
     startd = _or_failure(lambda: inspect_startd(config))
     name = None if isinstance(startd, Failure) else str(startd.slot.get("Name"))
     executable = config.cron_job.executable if config.cron_job else ""
-    daemon_state = (
-        process.state(state.daemon.pid) if state.daemon else process.state_of([executable, "daemon"])
-    )
     return Facts(
         now=time.time(),
         config=config,
@@ -178,7 +175,7 @@ def gather(root: Path, config: Config, submit_host: str | None) -> Facts:
         hardware=identity(state.node),
         stock_count=cpuinfo.stock_count(cpuinfo.read_records(root)),
         unlaunchable=process.launch_problem(Path(executable)) if executable else "no executable is set",
-        daemon_state=daemon_state,
+        daemon_state=process.state_of(state.daemon.pid if state.daemon else None, [executable, "daemon"]),
         startd=startd,
         startd_configured=configured_at(config),
         collector=_or_failure(lambda: collectors_copy(name)) if name else None,

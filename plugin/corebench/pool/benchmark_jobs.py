@@ -20,14 +20,7 @@ from corebench.condor.attributes import literal
 from corebench.condor.snippets import BENCHMARK_JOB, REASON, THRESHOLD
 from corebench.daemon.service import Alarms
 from corebench.log import Event, Journal
-from corebench.pool.machines import (
-    Slot,
-    is_comparable,
-    leading_method,
-    machines_of,
-    percentile,
-    ranked_scores,
-)
+from corebench.pool.machines import Slot, is_comparable, machines_of, slowest_tenth
 
 WAITING = f"{BENCHMARK_JOB} && (JobStatus == 1 || JobStatus == 5)"
 SCORED = f"DynamicSlot =!= true && {attributes.has_valid_score()}"
@@ -108,20 +101,18 @@ def decide(
         job[THRESHOLD], job[REASON] = attributes.INT32_MAX, ""
         alike = tuple(str(job.lookup(name)) if name in job else "" for name in names)
         if alike not in verdicts:
-            verdicts[alike] = _slowest_tenth(job, scored, methods) or Threshold(None, why_not)
+            verdicts[alike] = _threshold(job, scored, methods) or Threshold(None, why_not)
         verdict = verdicts[alike]
         if verdict.score not in (before, None) or verdict.reason != reason:  # the reason names the method
             changes[verdict].append(f"{job['ClusterId']}.{job['ProcId']}")
     return changes
 
 
-def _slowest_tenth(job: Any, slots: Sequence[Slot], methods: set[str | None]) -> Threshold | None:
+def _threshold(job: Any, slots: Sequence[Slot], methods: set[str | None]) -> Threshold | None:
     """What `pool` reports as MinDecile, for the machines that could run the job."""
-    machines = machines_of(slots, job.symmetricMatch)
-    if not machines:
+    tenth, method = slowest_tenth(machines_of(slots, job.symmetricMatch))
+    if tenth is None:
         return None
-    method = leading_method(machine.method for machine in machines)
-    tenth = percentile(ranked_scores(machines, method), 10)
     if method is None or all(is_comparable(own, method) for own in methods):
         return Threshold(tenth, FOUND)
     return Threshold(tenth, f"{FOUND}, among those scored by method {method}", method)

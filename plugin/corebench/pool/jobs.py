@@ -9,16 +9,7 @@ from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import adfile, attributes, efficiency
-from corebench.condor.ads import (
-    Scalar,
-    as_number,
-    evaluate,
-    evaluate_alone,
-    expression,
-    file_constraint,
-    names_in,
-    scalar,
-)
+from corebench.condor.ads import Scalar, as_number, evaluate, expression, file_constraint, names_in, scalar
 from corebench.measure.score import REFERENCE_SCORE
 
 QUEUE, HISTORY = ("condor_q", "-allusers"), ("condor_history",)
@@ -36,9 +27,8 @@ def from_tool(
 
 
 def from_file(path: Path, columns: Sequence[str], constraint: str | None) -> Iterator[Row]:
-    wanted = file_constraint(constraint)
     ads = _saved_jobs(path, None if constraint else names_in([*columns, "MyType", "ClusterId"]))
-    return _rows((ad for ad in ads if wanted is None or evaluate_alone(wanted, ad) is True), columns)
+    return _rows(filter(file_constraint(constraint), ads), columns)
 
 
 def amount(value: Scalar) -> float | None:

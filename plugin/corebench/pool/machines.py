@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
-from corebench.condor.ads import as_scalar, evaluate_alone, expression, file_constraint, positive, scalar
+from corebench.condor.ads import as_scalar, expression, file_constraint, positive, scalar
 from corebench.text import plain
 
 DEADLINE_S = 300.0
@@ -63,9 +63,8 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
 
 
 def from_file(path: Path, constraint: str | None) -> list[Machine]:
-    wanted = file_constraint(constraint)
     slots = map(_as_of_its_time, _saved_slots(path, None if constraint else (*NAMES, "LastHeardFrom")))
-    return machines_of(Slot(ad) for ad in slots if wanted is None or evaluate_alone(wanted, ad) is True)
+    return machines_of(map(Slot, slots), file_constraint(constraint))
 
 
 def _saved_slots(path: Path, names: Collection[str] | None) -> Iterator[Any]:
@@ -134,6 +133,13 @@ def other_methods(machines: Sequence[Machine], method: str | None) -> dict[str, 
 def percentile(ordered: Sequence[float], percent: int) -> float:
     """By nearest rank, so it is always some machine's score. The pool has no other median."""
     return ordered[max(0, -(-percent * len(ordered) // 100) - 1)]
+
+
+def slowest_tenth(machines: Sequence[Machine]) -> tuple[float | None, str | None]:
+    """MinDecile, and the method that it holds for."""
+    method = leading_method(machine.method for machine in machines if machine.score)
+    scores = ranked_scores(machines, method)
+    return percentile(scores, 10) if scores else None, method
 
 
 def machines_of(slots: Iterable[Slot], wanted: Callable[[Any], bool] = lambda _: True) -> list[Machine]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from corebench.condor.attributes import is_valid_stock
 from corebench.measure.score import REFERENCE_SCORE
-from corebench.pool.machines import Machine, leading_method, other_methods, percentile, ranked_scores
+from corebench.pool.machines import Machine, other_methods, percentile, ranked_scores, slowest_tenth
 from corebench.state.comparison import ODD_MACHINE, is_slow, to_peers
 from corebench.state.status import Status
 
@@ -62,7 +62,7 @@ class Report:
 
 def report(machines: Sequence[Machine]) -> Report:
     scored = [(machine.score, machine) for machine in machines if machine.score]
-    method = leading_method(machine.method for _, machine in scored)
+    tenth, method = slowest_tenth(machines)
     scores = ranked_scores(machines, method)
     by_model: dict[tuple[str, str | None], list[tuple[float, float]]] = {}
     for score, machine in scored:
@@ -72,9 +72,7 @@ def report(machines: Sequence[Machine]) -> Report:
     for key, members in by_model.items():
         own, cpus = sorted(score for score, _ in members), sum(cpus for _, cpus in members)
         models.append(Model(*key, len(own), cpus, own[0], percentile(own, 50), own[-1]))
-    slowest, tenth, middle, fastest = (
-        percentile(scores, each) if scores else None for each in (0, 10, 50, 100)
-    )
+    slowest, middle, fastest = (percentile(scores, each) if scores else None for each in (0, 50, 100))
     return Report(
         machines=len(scored),
         seen=len(machines),
