@@ -10,9 +10,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.tools import CPU, Job, table, timed
+from benchmarks.tools import CPU, Job, landings, table, timed
+from corebench.measure.score import REFERENCE_KFLOPS
 from corebench.process import forked
-from tests.system.bare import Daemon
+from tests.system.bare import AGENT, Daemon, competitor
 from tests.system.pool import COMMAND, CONFIG_D, STATE_DIR, Pool, install, sh, stock, until
 
 
@@ -65,6 +66,60 @@ def full_node():
     daemon.stop()
 
 
+def full_pool():
+    """What jobs wait for their CPU is measured with and without our runs, in alternating spells."""
+
+    def waited_s():
+        return sum(int(Path(f"/proc/{job.pid}/schedstat").read_text().split()[1]) for job in jobs) / 1e9
+
+    def kflops(origin):
+        results = json.loads((STATE_DIR / "state.json").read_text())["results"]
+        samples = (each["samples"] for each in results if (each["mode"], each["origin"]) == ("lone", origin))
+        return median(REFERENCE_KFLOPS * numbers[2] for each in samples for numbers in each.values())
+
+    age_s, spell_s, lost, runs = 10, 60, {}, {}
+    pool = Pool().start(f"{stock()}COREBENCH_MAX_AGE = {age_s}")
+    time.sleep(30)
+    jobs = pool.fill()
+    pool.reconfigure("NEGOTIATOR_INTERVAL = 3600")
+    for age in ("never", age_s, "never", age_s):
+        pool.reconfigure(f"COREBENCH_MAX_AGE = {age}")
+        time.sleep(5)
+        before, count = waited_s(), pool.log().count("MODE=")
+        time.sleep(spell_s)
+        lost[age] = lost.get(age, 0) + waited_s() - before
+        runs[age] = runs.get(age, 0) + pool.log().count("MODE=") - count
+    extra_s, idle, busy = lost[age_s] - lost["never"], kflops("round"), kflops("provisional")
+    yield (
+        f"Runs in {2 * spell_s} s with a job on every CPU",
+        f"{runs[age_s]} at {age_s} s; {runs['never']} with never",
+    )
+    yield (
+        "The jobs lose",
+        f"{extra_s * age_s / 2 / spell_s:.2f} s for each age, {extra_s / runs[age_s]:.2f} s a run",
+    )
+    yield "KFlops beside a job", f"{busy:,.0f}, {busy / idle - 1:+.1%} from the idle {idle:,.0f}"
+    pool.stop()
+
+
+def landing():
+    losses, dropped = landings(200, COMMAND)
+    figures = f"{1000 * median(losses):.1f} ms, at most {1000 * max(losses):.1f}"
+    yield f"A job that lands on a worker loses, of {len(losses)}", f"{figures}; {dropped} runs dropped"
+
+
+def agents():
+    with competitor(*os.sched_getaffinity(0), command=("python3", "-c", AGENT)):
+        daemon = bare("COREBENCH_INTERVAL = 5")
+        time.sleep(90)
+    counts = (daemon.log().count(word) for word in ("RESULT", "MODE=node COREBENCH_SCORE", "REJECTED"))
+    yield (
+        "With 6 ms in every 100 taken on each CPU",
+        "{} results, {} of the whole node; {} dropped".format(*counts),
+    )
+    daemon.stop()
+
+
 def restart():
     first, times = bare("").reaches("ok"), []
     first.stop()
@@ -101,8 +156,9 @@ def rounds():
     """Real workers, with their timed part and the looks cut short so that it takes minutes."""
     hurry = (
         "import sys; sys.path.insert(0, '/usr/share/htcondor-corebench')\n"
-        "from corebench.daemon import loop, planner; from corebench.measure import runner, worker\n"
-        "loop.LOOK_S, worker.TIMED_S, runner.NODE_TIMED_S, after = 0.03, 0, 0, planner.after_look\n"
+        "from corebench.daemon import planner, step; from corebench.measure import runner, worker\n"
+        "worker.TIMED_S = worker.PROBES_S = runner.NODE_TIMED_S = 0; after = planner.after_look\n"
+        "watch = step.activity.watch; step.activity.watch = lambda *given: watch(*given[:2], 0.03)\n"
         "planner.after_look = lambda *given: planner.replace(after(*given), due=0)\n"
         "from corebench.cli.main import main; main()"
     )
@@ -137,7 +193,10 @@ def forks():
     yield "Starting and ending a worker, of 256", f"{(time.monotonic() - start) / 0.256:.1f} ms"
 
 
-PARTS = {part.__name__: part for part in (restart, boot, forks, full_node, competition, waiting, rounds)}
+PARTS = {
+    part.__name__: part
+    for part in (restart, boot, forks, full_node, full_pool, landing, agents, competition, waiting, rounds)
+}
 
 if __name__ == "__main__":
     install()

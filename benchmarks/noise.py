@@ -1,6 +1,7 @@
-"""Records this machine's noise for the health simulation: python -m benchmarks.noise ROUNDS SECONDS.
+"""Records this machine's noise for the health simulation: python -m benchmarks.noise COUNT SECONDS.
 
-Each round has two cores' speeds, as health judges them. A run that was rejected has its reason instead.
+It probes two CPUs every so many seconds, as the daemon does on a busy node, and prints each pair of speeds
+over the median. A run that was rejected has its reason instead.
 """
 
 import json
@@ -14,21 +15,17 @@ from corebench.measure import runner
 from corebench.measure.results import Mode, Rejection, Run
 
 
-def speed(node, cpu):
-    outcome = runner.measure(Run(Mode.LONE, (cpu,)), node)
-    return outcome.reason.value if isinstance(outcome, Rejection) else outcome.samples[cpu].fastest
-
-
 def main(count, seconds):
-    node, rounds = read_node(HOST), []
+    node, found = read_node(HOST), []
     for _ in range(count):
-        rounds.append([speed(node, cpu) for cpu, *_ in node.cores[:2]])
+        outcome = runner.measure(Run(Mode.SHARED_PROBE, tuple(core[0] for core in node.cores[:2])), node)
+        found.append(outcome.reason.value if isinstance(outcome, Rejection) else [*outcome.probes.values()])
         time.sleep(seconds)
-    middle = statistics.median(each for runs in rounds for each in runs if isinstance(each, float))
+    middle = statistics.median(each for pair in found if isinstance(pair, list) for each in pair)
     scaled = [
-        [round(each / middle, 4) if isinstance(each, float) else each for each in runs] for runs in rounds
+        [round(each / middle, 3) for each in pair] if isinstance(pair, list) else pair for pair in found
     ]
-    print(json.dumps(scaled))
+    print(json.dumps({"seconds": seconds, "speeds": scaled}))
 
 
 if __name__ == "__main__":

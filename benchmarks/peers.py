@@ -1,7 +1,6 @@
 """Us beside HTCondor's benchmarks and DB12, interleaved in one run: python -m benchmarks.peers [MINUTES]."""
 
 import json
-import random
 import shutil
 import subprocess
 import sys
@@ -20,12 +19,13 @@ from benchmarks.tools import (
     Outcome,
     contestants,
     db12,
+    landings,
     table,
     timed,
     variation,
 )
 from tests.system.bare import Daemon
-from tests.system.pool import alive, until
+from tests.system.pool import until
 
 QUICK_RUNS_PER_MINUTE = 50
 DAEMON = "A new daemon's first round"
@@ -66,26 +66,6 @@ def beside_a_job(command, repeats):
         errors.append(timed(command, CPU).value / quiet - 1)
         losses.append(job.lost_s())
     return median(errors), median(losses)
-
-
-def landings(count):
-    """What a job loses when it lands on the daemon's worker, and how often the worker left for that reason.
-
-    Every landing counts, unless the worker had ended before the job was sent.
-    """
-    with tempfile.TemporaryDirectory() as directory:
-        daemon, losses = Daemon(Path(directory), "COREBENCH_INTERVAL = 5", [OURS]).reaches("ok"), []
-        before, chance = daemon.log().count("contended"), random.Random(1)
-        while len(losses) < count:
-            job, (cpu, worker) = Job(), daemon.worker()
-            time.sleep(chance.uniform(0, 0.2))  # from loading numpy to the last pass
-            landed = alive(worker)
-            job.land(cpu)
-            time.sleep(0.3)
-            lost_s = job.lost_s()
-            losses += [lost_s] if landed else []
-        daemon.stop()
-        return losses, daemon.log().count("contended") - before
 
 
 def across_stacks(repeats):
@@ -153,7 +133,7 @@ def main(minutes):
     shared = {name: beside_a_job(commands[name], 3) for name in PEERS}
     mildest_s = min(lost_s for _, lost_s in shared.values())
     shared["ours, provisional"] = beside_a_job(commands["run --quick"], 3)
-    losses, noticed = landings(60)
+    losses, noticed = landings(60, OURS)
     rows = [[name, f"{error:+.1%}", f"{lost:.2f} s"] for name, (error, lost) in shared.items()]
     dropped = f"{noticed} runs dropped in {len(losses)} landings"
     loss = f"{1000 * median(losses):.0f} ms, at most {1000 * max(losses):.0f}"

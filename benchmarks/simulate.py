@@ -1,62 +1,104 @@
-"""The planner and the health check over simulated months: python -m benchmarks.simulate [planner|health]."""
+"""The daemon's own step on simulated workers of 256 threads: python -m benchmarks.simulate [PART...]."""
 
+import math
+import multiprocessing
 import sys
-from collections import Counter
+from statistics import median
 
 from benchmarks.tools import table
+from corebench.daemon import planner
+from corebench.measure.results import Mode
+from corebench.state.comparison import FAULT
 from corebench.state.format import State, encode
-from corebench.state.history import latest_by_core
-from corebench.state.scores import scores_of
-from tests import fakes
-from tests.simulation import NoisyNode, Simulation, floating_jobs
+from tests.simulation import Worker
 
-DAY_S, MONTH_ROUNDS = 86400, 30 * 96
-
-
-def planner():
-    node, rows = fakes.node(fakes.cores(256, 2)), []
-    for label, spread in (("anywhere", False), ("empty cores first", True)):
-        simulation = Simulation(node, floating_jobs(node, 0.95, spread), interrupted=0.1).until(30 * DAY_S)
-        covered, cpu_s = (
-            len(latest_by_core(simulation.history, node.topology)),
-            sum(simulation.cpu_s.values()),
-        )
-        status = "provisional" if scores_of(simulation.history, node, 512).provisional else "ok"
-        size = len(encode(State("", "", simulation.history))) // 1024
-        rows.append(
-            [
-                label,
-                f"{covered} of 256",
-                f"{cpu_s:.1f} s ({cpu_s / 30 / DAY_S:.3%} of a CPU)",
-                status,
-                f"{size} kB",
-            ]
-        )
-    table(["Jobs placed", "Cores covered", "Workers' CPU time", "Status", "State"], rows)
+MONTH_H = 30 * 24
+OCCUPANCIES = (0.6, 0.95, 1)
+# The simulated jobs move every 10 minutes, so looking every 15 s would only take longer.
+planner.MAX_RETRY_S = 300.0
 
 
-def health():
-    alarms, counts = (
-        0,
-        {(subject, end): Counter() for subject in ("core", "node") for end in ("flagged", "cleared")},
+def each(function, cases):
+    with multiprocessing.Pool() as pool:
+        return pool.starmap(function, cases, 1)
+
+
+def flips(worker, hours):
+    count, end, unhealthy = 0, worker.now + 3600 * hours, bool(worker.health_reason)
+    while worker.now < end:
+        before = worker.history.health
+        worker.step()
+        if worker.history.health is not before and bool(worker.health_reason) != unhealthy:
+            count, unhealthy = count + 1, not unhealthy
+    return count
+
+
+def month(occupancy, seed):
+    """With an update that costs a fifth of the speed, and a week with a neighbour that costs as much."""
+    worker = Worker(occupancy, seed)
+    alarms = flips(worker, MONTH_H / 3)
+    worker.release, worker.clock = "Linux 6.2", 0.8
+    alarms += flips(worker, MONTH_H / 3)
+    worker.neighbour = 0.8
+    alarms += flips(worker, MONTH_H / 3)
+    cost_s = (worker.cpu_s[Mode.SHARED] + worker.cpu_s[Mode.SHARED_PROBE]) / MONTH_H
+    return alarms, worker.oldest_s / 3600, cost_s, len(encode(State("", "", worker.history))) // 1024
+
+
+def months():
+    speeds = [each for pair in Worker.NOISE["speeds"] if isinstance(pair, list) for each in pair]
+    below = sum(speed < 1 - FAULT for speed in speeds)
+    print(
+        f"Recorded probes: {len(speeds)}, from {min(speeds)} to {max(speeds)}; {below} cross the alarm line\n"
     )
-    for seed in range(100):
-        noisy = NoisyNode(seed)
-        for _ in range(MONTH_ROUNDS):
-            noisy.round()
-            alarms += bool(noisy.health_reason)
-        for subject, cpus in (("core", [seed % 8]), ("node", range(8))):
-            for end, factor in (("flagged", 0.85), ("cleared", 1)):
-                noisy.slowed = dict.fromkeys(cpus, factor)
-                counts[subject, end][noisy.rounds_until(factor < 1, cpus)] += 1
-    print(f"Rounds under a false alarm in 100 node-months: {alarms} of {100 * MONTH_ROUNDS}\n")
+    rows = []
+    for occupancy in OCCUPANCIES:
+        alarms, ages, costs, sizes = zip(*each(month, [(occupancy, seed) for seed in range(34)]))
+        figures = f"{max(ages):.2f} h", f"{max(costs):.2f} s", f"{max(sizes)} kB"
+        rows.append([f"{occupancy:.0%}", len(alarms), sum(alarms), *figures])
+    table(
+        ["Occupancy", "Node-months", "False alarms", "Oldest result", "Beside jobs, per hour", "State"], rows
+    )
+
+
+def slow_clock(occupancy, seed):
+    worker = Worker(occupancy, seed).wait(12 + seed / 100)
+    worker.clock = 0.85
+    return worker.hours_until(lambda: "than before" in worker.health_reason, 24)
+
+
+def slow_core(occupancy, seed):
+    worker = Worker(occupancy, seed).wait(2 + seed / 100)
+    worker.slowed = {seed: 0.5}
+    return worker.hours_until(lambda: worker.health_reason.startswith(f"CPU {2 * seed}: "), 24)
+
+
+def faults():
+    rows = []
+    for name, fault in (("The clock falls by 15 %", slow_clock), ("One core runs at half speed", slow_core)):
+        for occupancy in (0, *OCCUPANCIES):
+            hours = each(fault, [(occupancy, seed) for seed in range(100)])
+            worst = f"{max(hours):.1f} h" if max(hours) < math.inf else "over 24 h"
+            rows.append(
+                [name, f"{occupancy:.0%}", sum(each <= 2 for each in hours), f"{median(hours):.1f} h", worst]
+            )
+    table(["Fault", "Occupancy", "Within 2 h, of 100", "Median", "Worst"], rows)
+
+
+def steady(occupancy, percent):
+    worker = Worker(occupancy, percent).wait(48)
+    worker.clock = percent / 100
+    return flips(worker, MONTH_H)
+
+
+def line():
+    speeds = range(85, 98)
     rows = [
-        [f"A {subject} is {end}", sum(n for rounds, n in each.items() if rounds <= 3), max(each)]
-        for (subject, end), each in counts.items()
+        [f"{share:.0%}", *each(steady, [(share, percent) for percent in speeds])] for share in OCCUPANCIES
     ]
-    table(["Slowed by 15 %", "Within 3 rounds, of 100", "Most rounds"], rows)
+    table(["Flips in a month, at this speed", *(f"{percent} %" for percent in speeds)], rows)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["planner", "health"]:
-        {"planner": planner, "health": health}[name]()
+    for name in sys.argv[1:] or ["faults", "line", "months"]:
+        {"months": months, "faults": faults, "line": line}[name]()

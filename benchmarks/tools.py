@@ -3,13 +3,17 @@
 import json
 import math
 import os
+import random
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.system.bare import Daemon
 
 CHECKOUT = Path(__file__).parents[1]
 OURS = str(Path(sys.executable).with_name("condor_corebench"))
@@ -99,6 +103,26 @@ class Job:
 
     def lost_s(self):
         return float(self._process.communicate("\n")[0])
+
+
+def landings(count, command):
+    """What a job loses when it lands on the daemon's worker, and how often the worker left for that reason.
+
+    Every landing counts, unless the worker had ended, or probed its way to another CPU, before the job was sent.
+    """
+    with tempfile.TemporaryDirectory() as directory:
+        daemon, losses = Daemon(Path(directory), "COREBENCH_INTERVAL = 5", [command]).reaches("ok"), []
+        before, chance = daemon.log().count("contended"), random.Random(1)
+        while len(losses) < count:
+            job, (cpu, worker) = Job(), daemon.worker()
+            time.sleep(chance.uniform(0, 0.2))  # from loading numpy to the last pass
+            landed = daemon.workers().get(cpu) == worker
+            job.land(cpu)
+            time.sleep(0.3)
+            lost_s = job.lost_s()
+            losses += [lost_s] if landed else []
+        daemon.stop()
+        return losses, daemon.log().count("contended") - before
 
 
 def variation(values):

@@ -54,7 +54,7 @@ def node(*kinds, limits=None, model="Test CPU"):
 
 
 def sample(score):
-    return Sample(Speed(*[score / 100] * 4), 0.001, score / 100)
+    return Sample(Speed(*[score / 100] * 4), 0.001)
 
 
 def result(number, cpus, score, mode=Mode.LONE, occupancy=0.0, origin=Origin.ROUND, software=SOFTWARE):

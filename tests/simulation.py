@@ -1,14 +1,16 @@
 """The product's own measuring step, on a simulated machine with a simulated clock."""
 
 import json
+import math
 import random
 from collections import Counter
 from pathlib import Path
 
-from corebench.daemon.planner import Agenda, View
+from corebench.daemon.planner import Agenda, View, age_s
 from corebench.daemon.step import step
 from corebench.machine.activity import Activity
 from corebench.measure.results import Measurement, Mode, Reason, Rejection
+from corebench.measure.runner import combine
 from corebench.state import failures, health
 from corebench.state.history import History
 from corebench.state.scores import scores_of
@@ -22,13 +24,18 @@ class Simulation:
     """It is the machine and the clock.
 
     `busy(now)` gives the busy CPUs, and `score(cpu, run, occupancy)` what a worker finds, or a Reason.
+    The probe finds a hundredth of that.
     """
 
-    def __init__(self, node, busy, score=lambda *_: 100.0, interval_s=900, interrupted=0.0, seed=1):
-        self.node, self.busy, self.score = node, busy, score
+    def __init__(
+        self, node, busy, score=lambda *_: 100.0, interval_s=900, max_age_s=3600, interrupted=0.0, seed=1
+    ):
+        self.node, self.busy, self.score, self.offered = node, busy, score, len(node.usable)
         self.interrupted, self.chance = interrupted, random.Random(seed).random
-        self.now, self.history, self.agenda = 0.0, History(), Agenda(interval_s=interval_s)
+        self.now, self.history = 0.0, History()
+        self.agenda = Agenda(interval_s=interval_s, max_age_s=max_age_s)
         self.runs, self.cpu_s, self.looks = [], Counter(), 0
+        self.release, self.boot_id, self.memory_mbps, self._busy = "Linux 6.1", "first", 5000, None
 
     def monotonic(self):
         return self.now
@@ -36,31 +43,53 @@ class Simulation:
     def time(self):
         return self.now
 
-    def look(self, node, offered):
+    def look(self, node, offered, again):
         self.now, self.looks = self.now + LOOK_S, self.looks + 1
-        self._busy = self.busy(self.now)
-        shares = {**dict.fromkeys(node.topology.cpus, 0.0), **dict.fromkeys(self._busy, 1.0)}
-        return View(node, Activity(shares), offered, bool(self._busy))
+        if (busy := self.busy(self.now)) is not self._busy:
+            self._busy, self._shares = (
+                busy,
+                {**dict.fromkeys(node.topology.cpus, 0.0), **dict.fromkeys(busy, 1.0)},
+            )
+        return View(node, Activity(self._shares), offered, bool(busy))
 
     def run(self, run, node):
         self.runs.append((run, self._busy))
-        self.now, cpu_s = self.now + RUN_S, RUN_S * len(run.cpus)
+        cpu_s = {Mode.PROBE: RUN_S, Mode.SHARED_PROBE: 0.001 * (3 + len(run.cpus))}.get(
+            run.mode, RUN_S * len(run.cpus)
+        )
+        self.now += RUN_S
         self.cpu_s[run.mode] += cpu_s
-        if run.mode is not Mode.SHARED and self.chance() < self.interrupted:
+        if run.mode.yields and self.chance() < self.interrupted:
             return Rejection(Reason.CONTENDED, "a job came"), cpu_s
-        occupancy = len(self._busy) / max(1, len(node.topology.cpus) - 1)
+        occupancy = min(1, len(self._busy) / max(1, len(node.topology.cpus) - 1))
         found = {cpu: self.score(cpu, run, occupancy) for cpu in run.cpus}
-        for cpu, reason in found.items():
-            if isinstance(reason, Reason):
-                return Rejection(reason, "as ordered", cpu), cpu_s
-        return Measurement({cpu: fakes.sample(score) for cpu, score in found.items()}, fakes.SOFTWARE), cpu_s
+        dropped = [
+            Rejection(each, "as ordered", cpu) for cpu, each in found.items() if isinstance(each, Reason)
+        ]
+        scores = {cpu: each for cpu, each in found.items() if not isinstance(each, Reason)}
+        if run.mode.is_probe:  # one worker, which passes over a CPU that is wanted
+            dropped = [each for each in dropped if not each.reason.is_routine]
+            return (dropped or [Measurement({}, probes={cpu: each / 100 for cpu, each in scores.items()})])[
+                0
+            ], cpu_s
+        mbps = self.memory_mbps if run.mode is Mode.NODE else None
+        good = [
+            Measurement({cpu: fakes.sample(each)}, fakes.SOFTWARE, (), mbps) for cpu, each in scores.items()
+        ]
+        return combine(good, dropped, len(run.cpus)), cpu_s
+
+    def software(self, _):
+        return self.release
+
+    def boot(self, _):
+        return self.boot_id
 
     def why_slow(self, *_):
         return ""
 
     @property
     def scores(self):
-        return scores_of(self.history, self.node, len(self.node.usable))
+        return scores_of(self.history, self.node, self.offered)
 
     @property
     def health_reason(self):
@@ -76,8 +105,22 @@ class Simulation:
 
     def step(self):
         self.now = max(self.now, self.agenda.due)
-        done = step(self.history, self.agenda, self.node, len(self.node.usable), self, self)
+        done = step(self.history, self.agenda, self.node, self.offered, self, self)
         self.history, self.agenda = done.history, done.agenda
+
+    def wait(self, hours):
+        return self.until(self.now + 3600 * hours)
+
+    def hours_until(self, condition, most):
+        """Infinite if it takes longer than `most`."""
+        start = self.now = max(
+            self.now, min(self.agenda.due, self.now + self.chance() * self.agenda.interval_s)
+        )
+        while not condition():
+            if self.agenda.due > start + 3600 * most:
+                return math.inf
+            self.step()
+        return (self.now - start) / 3600
 
     def until(self, seconds):
         while self.agenda.due < seconds:
@@ -113,42 +156,61 @@ def floating_jobs(node, occupancy, spread, seed=1, dwell_s=600):
     return busy
 
 
-class NoisyNode(Simulation):
-    """A node whose jobs come and go and whose clocks fall as it fills.
+class Worker(Simulation):
+    """A production worker: SMT, jobs that take empty cores first, and clocks that fall as it fills.
 
-    The noise is a recording of real runs, replayed in order: a slow spell of seconds lasts for rounds.
-    A run that was rejected then is rejected again.
+    One run in ten is rejected, and one worker in 25 of a whole-node run. Every kind of rejection occurs.
+    The clock's noise is a recording from a shared host, replayed in time, with each second of it
+    stretched to `stretch` seconds.
     """
 
-    RECORDED = json.loads((Path(__file__).parent / "noise.json").read_text())
+    NOISE = json.loads((Path(__file__).parent / "noise.json").read_text())
+    WEIGHTS = tuple(0.01 if each is Reason.WRONG_ANSWER else 0.1 if each.is_failure else 1 for each in Reason)
 
-    def __init__(self, seed):
-        super().__init__(fakes.node(fakes.cores(8)), lambda _: self._jobs, self._score, seed=seed)
-        self.random, self.slowed, self._jobs = random.Random(seed), {}, []
+    def __init__(self, occupancy, seed, cores=128, stretch=1):
+        node = fakes.node(fakes.cores(cores, 2))
+        super().__init__(node, floating_jobs(node, occupancy, True, seed), self._score, seed=seed)
+        self.random, self._stretch = random.Random(seed), stretch
+        self.clock, self.slowed, self.neighbour = 1.0, {}, 1.0  # the last lowers the score and not the probe
         self._drop, self._shape = self.random.uniform(0, 0.3), self.random.choice([0.5, 1, 2])
-        self._phase = self.random.randrange(len(self.RECORDED))
+        self._phase, self.oldest_s = self.random.randrange(len(self.NOISE["speeds"])), 0.0
+
+    def run(self, run, node):
+        self.runs.clear()
+        if run.mode is not Mode.NODE and self.chance() < 0.1:
+            self.now += RUN_S
+            self.cpu_s[run.mode] += 0.004 if run.mode is Mode.SHARED_PROBE else RUN_S
+            return Rejection(self._reason(), "by chance", run.cpus[0]), RUN_S
+        return super().run(run, node)
+
+    def step(self):
+        self.oldest_s = max(self.oldest_s, age_s(self.history, max(self.now, self.agenda.due)))
+        super().step()
+
+    def _reason(self):
+        return self.random.choices(list(Reason), self.WEIGHTS)[0]
 
     def _score(self, cpu, run, occupancy):
-        noise = self.RECORDED[self._phase % len(self.RECORDED)][cpu % 2]
+        if run.mode is Mode.NODE and self.chance() < 0.04:
+            return self._reason()
+        recorded = self.NOISE["speeds"]
+        noise = recorded[
+            (self._phase + int(self.now / self._stretch / self.NOISE["seconds"])) % len(recorded)
+        ]
         if isinstance(noise, str):
             return Reason(noise)
-        clock = 1 - self._drop * (1 if run.mode is Mode.NODE else occupancy) ** self._shape
-        return 100 * noise * clock * self.slowed.get(cpu, 1)
-
-    def round(self):
-        """Returns the CPUs that it measured alone."""
-        more = self.random.choice([-1, 0, 0, 0, 1] if self.random.random() > 0.02 else range(-7, 8))
-        self._jobs = self.random.sample(range(8), min(max(len(self._jobs) + more, 0), 7))
-        self._phase, number = self._phase + 1, self.history.last_round + 1
-        self.runs.clear()
-        self.rounds(1)
-        return {
-            each.cpu for each in self.history.results if (each.stamp.round, each.mode) == (number, Mode.LONE)
-        }
-
-    def rounds_until(self, unhealthy, cpus, most=40):
-        """How many rounds that measured one of these CPUs it takes."""
-        count = 0
-        while bool(self.health_reason) != unhealthy and count < most:
-            count += bool(self.round() & set(cpus))
-        return count
+        full = 1 if run.mode is Mode.NODE else occupancy
+        speed = (
+            100
+            * noise[cpu // 2 % 2]
+            * (1 - self._drop * full**self._shape)
+            * self.clock
+            * self.slowed.get(cpu // 2, 1)
+        )
+        if run.mode.is_probe:
+            return speed
+        return (
+            speed
+            * self.neighbour
+            * (0.6 if run.mode in (Mode.CORE, Mode.NODE) or cpu ^ 1 in self._busy else 1)
+        )

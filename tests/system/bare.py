@@ -13,6 +13,12 @@ import psutil
 from tests.system.pool import COMMAND, alive, until
 
 SPIN = "while :; do :; done"
+AGENT = """import time
+while True:
+    until = time.thread_time() + 0.006
+    while time.thread_time() < until:
+        pass
+    time.sleep(0.094)"""
 
 
 def patched(code):
@@ -33,7 +39,7 @@ def within(namespace, setup, command=(COMMAND,)):
 # While the file `trap` exists, the next lone worker removes it and stops just before it is timed.
 TRAPPED = patched("""
 def trapped(self, *given, time=worker._Worker._time):
-    if len(self._board) == 1 and self._order.yields and os.path.exists("trap"):
+    if len(self._board) == 1 and self._order.mode.yields and os.path.exists("trap"):
         os.unlink("trap")
         os.kill(os.getpid(), signal.SIGSTOP)
     return time(self, *given)
@@ -138,11 +144,10 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def competitor(*cpus):
+def competitor(*cpus, command=("sh", "-c", SPIN)):
     """Busy loops in scheduling groups of their own, as HTCondor's jobs are."""
     spinners = [
-        subprocess.Popen(["taskset", "-c", str(cpu), "sh", "-c", SPIN], start_new_session=True)
-        for cpu in cpus
+        subprocess.Popen(["taskset", "-c", str(cpu), *command], start_new_session=True) for cpu in cpus
     ]
     try:
         time.sleep(0.05)

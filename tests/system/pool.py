@@ -182,6 +182,23 @@ class Pool:
         options = {"user": "alice", "cwd": "/home/alice", "env": {**os.environ, "HOME": "/home/alice"}}
         return int(sh("condor_submit", "-terse", input=text, **options).partition(".")[0])
 
+    def fill(self):
+        """Runs a busy job on every CPU, and returns their processes."""
+        spinner = script("/usr/local/bin/spin", "while :; do :; done")
+        self.submit(f"executable = {spinner}\ntransfer_executable = false", os.cpu_count())
+
+        def spinning():
+            found = [
+                each for each in psutil.process_iter(["name"]) if each.info["name"] == "spin" and alive(each)
+            ]
+            return len(found) == os.cpu_count() and found
+
+        jobs = until(spinning, 90, pause=1)
+        for cpu, job in zip(sorted(os.sched_getaffinity(0)), jobs):
+            job.cpu_affinity([cpu])
+        time.sleep(2)  # for a run that had begun
+        return jobs
+
     def jobs(self, cluster, *names):
         return ads("condor_q", "-allusers", cluster, names=names)
 

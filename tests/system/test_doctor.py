@@ -173,18 +173,33 @@ def test_an_error_in_the_daemons_own_loop_outlasts_its_restarts(pool, tmp_path):
 
 def test_a_node_slower_than_its_past_takes_no_jobs_until_that_is_accepted(pool):
     def was_twice_as_fast(state):
-        state["health"]["software"] = state["results"][-1]["software"]
-        speed = 2 * next(iter(state["results"][-1]["samples"].values()))[0]
+        speed = 2 * max(max(speeds) for speeds in state["health"]["baselines"]["core"].values())
         state["health"]["baselines"] = {"core": {20: [speed] * 32}}
 
     pool.start(f"{stock()}{QUICK_RESTART}START = {HEALTH_CLAUSE}\nCOREBENCH_INTERVAL = 5").scored()
+    until(lambda: json.loads((STATE_DIR / "state.json").read_text())["health"]["baselines"])
     edit_state(pool, "state.json", was_twice_as_fast)
-    until(lambda: pool.slot("CoreBenchHealthy") == {"CoreBenchHealthy": False}, 90, pause=2)
+    until(lambda: pool.slot("CoreBenchHealthy") == {"CoreBenchHealthy": False}, 150, pause=2)
     assert "slower than" in diagnosed("unhealthy", "start")["unhealthy"]
     assert pool.slot("Start") == {"Start": False}
     sh(COMMAND, "accept")
     pool.running(pool.submit(SLEEPER))
     diagnosed()
+
+
+def test_memory_that_was_faster_before_a_reboot(pool):
+    def was_twice_as_fast(state):
+        memory = state["health"]["memory"]
+        memory.update(boot="earlier", since=[2 * each for each in memory["since"]])
+
+    pool.start(f"{stock()}{QUICK_RESTART}COREBENCH_INTERVAL = 5").measured()
+    edit_state(pool, "state.json", was_twice_as_fast)
+    until(lambda: pool.log().count("STARTED") == 2)
+    sh(COMMAND, "remeasure")
+    time.sleep(4)  # or doctor would keep the node from being idle
+    assert "MB/s" in diagnosed("memory", seconds=60)["memory"]
+    assert "memory bandwidth" in sh(COMMAND, "status", check=False)
+    assert pool.direct("CoreBenchHealthy") == {"CoreBenchHealthy": True}
 
 
 def test_an_official_score_reaches_a_job_and_its_drift_is_noticed(pool, tmp_path):

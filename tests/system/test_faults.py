@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from corebench.log import FILE_BYTES, Event, Journal
-from tests.system.bare import TRAPPED, Daemon, competitor, patched, within
+from tests.system.bare import AGENT, TRAPPED, Daemon, competitor, patched, within
 from tests.system.pool import COMMAND, alive, sh, until
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -271,7 +271,48 @@ def test_a_full_node_is_shared_once_and_then_left_alone(start):
         time.sleep(6)
         assert second.log().count("RESULT") + second.log().count("REJECTED") == 1
     second.reaches("ok")
-    assert "provisional" not in {result["origin"] for result in stored(second)}
+
+
+def test_an_agent_on_every_cpu_spoils_few_runs(start):
+    with competitor(*CPUS, command=("python3", "-c", AGENT)):
+        daemon = start()
+        until(lambda: daemon.log().count("MODE=") >= 15, 90, pause=2)
+    assert daemon.latest("CoreBenchLoadMeasured")
+    assert daemon.latest("CoreBenchMemoryMBps") > 0
+    assert daemon.log().count("REJECTED") < daemon.log().count("RESULT")
+
+
+def test_an_old_result_is_stale_unless_the_age_is_never(start, history, tmp_path):
+    state = shutil.copytree(history, tmp_path / "state") / "state.json"
+    old = json.loads(state.read_text())
+    for result in old["results"]:
+        result["time"] -= 86400
+    state.write_text(json.dumps(old))
+    fault = """from corebench.measure import results, runner
+runner.measure = lambda *_: results.Rejection(results.Reason.CONTENDED, "always")"""
+    daemon = start(ONCE, command=patched(fault))
+    daemon.logs("Stale: the newest result is more than 3 h old")
+    assert (daemon.latest("CoreBenchStatus"), daemon.latest("CoreBenchScore") > 0) == ("stale", True)
+    status = daemon.command("status", "--json")
+    assert (status.returncode, "more than 3 h old" in json.loads(status.stdout)["cause"]) == (1, True)
+    daemon.config.write_text(daemon.config.read_text() + "COREBENCH_MAX_AGE = never\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.reaches("ok")
+
+
+def test_a_mitigation_starts_a_new_baseline(start, tmp_path):
+    first = start().reaches("ok")
+    until(lambda: json.loads((first.state / "state.json").read_text())["health"]["baselines"])
+    first.stop()
+    status = Path("/proc/self/status").read_text()
+    if "Speculation_Store_Bypass:\tthread vulnerable" in status:
+        command = patched("import ctypes; assert ctypes.CDLL(None).prctl(53, 0, 4, 0, 0) == 0")
+    else:  # this CPU has no such switch for one process, so stand in for the boot option
+        (tmp_path / "cmdline").write_text("spec_store_bypass_disable=on")
+        command = within("mount", "mount --bind cmdline /proc/cmdline")
+    second = start(command=command)
+    second.logs("Health starts a new baseline for Linux")
+    assert second.latest("CoreBenchHealthy") is True
 
 
 def test_one_measurer_for_a_state_directory(start, tmp_path):

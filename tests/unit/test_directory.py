@@ -20,6 +20,7 @@ from corebench.state import directory, health, requests
 from corebench.state.directory import Store, load, save
 from corebench.state.failures import Streak
 from corebench.state.format import MAX_BYTES, Damaged, State, TooNew, decode, encode
+from corebench.state.health import Probe, Seen
 from corebench.state.history import History
 from corebench.state.requests import Request
 from corebench.state.scores import scores_of
@@ -32,8 +33,14 @@ NODE = fakes.node(cores(2))
 HISTORY = history_of(
     NODE, result(1, [0], 101.25), result(1, [0, 1], 90, Mode.NODE), result(2, [1], 99, occupancy=0.5)
 )
-HISTORY_WITH_FAILURES = replace(HISTORY, failures={"1": Streak(3, 5, True, "crashed: why")})
-DATA = encode(State("host", METHOD, HISTORY_WITH_FAILURES))
+EVERYTHING = replace(
+    history_of(NODE, replace(result(3, [0], 91, Mode.NODE), missing=(1,), memory_mbps=5000), start=HISTORY),
+    failures={"1": Streak(3, 5, True, "crashed: why")},
+    health=health.Health(
+        crashes={1: health.Evidence((0.0,))}, memory=health.Memory("boot", 2, (6000,), (5000,))
+    ),
+)
+DATA = encode(State("host", METHOD, EVERYTHING))
 RELEASED = (Path(__file__).parent / "state-format-1.json").read_bytes()  # as release 0.1.0 wrote it
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3),
@@ -80,6 +87,11 @@ def test_format_2_opens():
     assert history == replace(HISTORY, health=history.health, earlier={"cb2": decode(RELEASED).history})
 
 
+def test_format_3_opens():
+    history = decode((Path(__file__).parent / "state-format-3.json").read_bytes()).history
+    assert history == replace(EVERYTHING, earlier={"cb2": decode(RELEASED).history})
+
+
 def upgraded(directory, **health):
     document = json.loads(RELEASED)
     document["health"].update(health)
@@ -96,9 +108,9 @@ def test_another_methods_results_give_no_score_and_stay_whole(tmp_path):
         )
     assert scores_of(load(tmp_path, "host").history, NODE, 2).peak.score == pytest.approx(50)
     kept = json.loads((tmp_path / "state.json").read_bytes())["earlier"]["cb2"]
-    for entry in kept["results"]:
-        entry["samples"] = {cpu: numbers[:5] for cpu, numbers in entry["samples"].items()}
-    assert kept == {key: json.loads(RELEASED)[key] for key in ("changed", "results", "health")}
+    released = json.loads(RELEASED)
+    assert (kept["changed"], kept["results"]) == (released["changed"], released["results"])
+    assert kept["health"].items() >= released["health"].items()
     assert not (tmp_path / "state.json.old").exists()
 
 
@@ -110,10 +122,8 @@ def test_another_methods_speeds_raise_no_alarm(tmp_path):
     state = found.history.health
     for _ in range(8):
         assert not health.reason(state, NODE.topology)
-        results = [
-            result(1, [cpu], 50, software=json.loads(RELEASED)["health"]["software"]) for cpu in (0, 1)
-        ]
-        state = health.review(state, results, set(), NODE.topology)
+        seen = Seen(dict.fromkeys((0, 1), Probe(0.5, 0)))
+        state = health.review(state, seen, NODE.topology, json.loads(RELEASED)["health"]["software"])
 
 
 def test_a_new_method_hides_no_wrong_answer_and_forgets_no_acceptance(tmp_path):

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corebench.condor.ads import clauses, names_in
+from corebench.condor.ads import names_in
+from corebench.condor.policy import clauses
 from corebench.condor.snippets import HEALTH_CLAUSE
 from corebench.doctor.facts import blockers, recent_denials
 from tests.commands import corebench_json

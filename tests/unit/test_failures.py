@@ -87,7 +87,6 @@ def test_after_a_general_fault_the_first_result_clears_every_cpu():
 def test_workers_that_crash_on_a_full_node_do_not_read_waiting():
     simulation = Simulation(fakes.node(cores(2)), lambda _: (0, 1), lambda *_: Reason.CRASHED).until(60)
     assert simulation.status == "failed"
-    assert len(after(simulation, 2).runs) == failures.IN_A_ROW
 
 
 def test_a_failure_outlasts_a_restart_but_not_its_cpu():

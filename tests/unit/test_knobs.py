@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -6,11 +7,12 @@ from hypothesis import strategies as st
 
 from corebench import Failure
 from corebench.condor import knobs
+from corebench.condor.config import from_settings, read_config
 from corebench.condor.knobs import Knobs, Stock
 from corebench.condor.snippets import startd_snippet
 from tests.commands import corebench, corebench_json
 
-DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, Stock.REPAIR, False)
+DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, 3600, Stock.REPAIR, False)
 
 
 def parse(**settings):
@@ -38,6 +40,51 @@ def test_a_bad_interval_gets_one_line_and_the_default(text):
 def test_words_in_any_case_and_empty_knobs():
     assert parse(STOCK=" 'LEAVE' ")[0].stock is Stock.LEAVE
     assert parse(STOCK="", INTERVAL="", STATE_DIR="") == (DEFAULTS, [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        ({"MAX_AGE": '"Never" # off'}, math.inf),
+        ({"MAX_AGE": "5 S"}, 5),
+        ({"MAX_AGE": "1h", "INTERVAL": "1d"}, 3600),
+        ({"INTERVAL": "1d"}, 86400),
+    ],
+)
+def test_the_greatest_age(settings, seconds):
+    found, problems = parse(**settings)
+    assert (found.max_age, problems) == (seconds, [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "tripped"),
+    [
+        ({"START": "true"}, False),
+        ({"START": 'TotalLoadAvg < 1.5 * TotalCpus && TARGET.Owner != "bob"'}, False),
+        ({"START": "MY.TotalLoadAvg <= DetectedCpus + 2"}, False),
+        ({"START": "Calm", "STARTD_ATTRS": "Calm", "calm": "TotalLoadAvg < 300"}, False),
+        ({"START": "Calm", "STARTD_ATTRS": "Calm", "calm": "TotalLoadAvg < 3"}, True),
+        ({"START": "TotalLoadAvg < 20"}, True),
+        ({"START": "TotalLoadAvg < SetByACronJob"}, True),
+        ({"START": "TotalLoadAvg <"}, True),
+        (
+            {"START": 'KeyboardIdle > 900 && (LoadAvg - CondorLoadAvg <= 0.3 || State != "Unclaimed")'},
+            True,
+        ),
+        ({"START": "true", "SLOT_TYPE_1_START": "LoadAvg < 0.5"}, True),
+        ({"IS_OWNER": "TotalLoadAvg > 1"}, True),
+        ({"IS_OWNER": "TotalLoadAvg > 1000"}, False),
+    ],
+)
+def test_only_a_policy_that_our_load_could_trip_forbids_whole_node_runs(settings, tripped):
+    settings = {"NUM_CPUS": "256", "DETECTED_CPUS": "256", **settings}
+    assert from_settings(settings, lambda name: settings.get(name, "")).load_sensitive is tripped
+
+
+def test_htcondors_own_desktop_policy_forbids_them(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text("NUM_CPUS = 16\nuse POLICY : Desktop\n")
+    monkeypatch.setenv("CONDOR_CONFIG", str(tmp_path / "config"))
+    assert read_config().load_sensitive
 
 
 def test_a_misspelt_knob_is_named():

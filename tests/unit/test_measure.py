@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 from corebench.machine import activity
 from corebench.machine.node import read_node
 from corebench.machine.sysfs import HOST
-from corebench.measure import kernels, runner, worker
+from corebench.measure import kernels, probe, runner, worker
 from corebench.measure.results import MIN_CALLS, Measurement, Mode, Reason, Rejection, Run, Sample, validate
 from corebench.measure.score import BUFFER_BYTES, COMPUTE_US, MEMORY_US, REFERENCE_NS, speed_of
 from corebench.measure.worker import Clocks
+from tests import fakes
 from tests.fakes import write
 
 COMPUTE = [name for name in REFERENCE_NS if name not in MEMORY_US]
@@ -97,9 +98,9 @@ def test_each_kind_of_work_counts_for_a_fifth(kind):
     assert speed_of(slowed(COMPUTE_US[kind], 1.4)).compute == pytest.approx(1.4**-0.2)
 
 
-def test_the_score_takes_the_mean_call_and_health_the_fastest():
+def test_the_score_takes_the_mean_call():
     sample = validate(0, {name: [ns, ns, 1.75 * ns] * 8 for name, ns in REFERENCE_NS.items()})
-    assert (sample.speed.score, sample.fastest) == pytest.approx((80, 1))
+    assert sample.speed.score == pytest.approx(80)
 
 
 def test_a_collapse_of_memory_counts_in_full():
@@ -262,6 +263,68 @@ def test_a_competitor_spoils_a_node_run_only_until_all_are_timed(shared, monkeyp
     found = runner.measure(Run(Mode.NODE, cpus), node)
     assert isinstance(found, outcome), found
     assert found.reason is Reason.CONTENDED if outcome is Rejection else tuple(found.samples) == cpus
+
+
+@pytest.fixture
+def group(shared, monkeypatch):
+    """Eight real workers, each of which believes that it has a CPU to itself."""
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None)
+    monkeypatch.setattr(worker, "account", lambda *_: (0, True))
+    monkeypatch.setattr(worker.Surroundings, "objection", lambda *_: None)
+    monkeypatch.setattr(activity, "times_throttled", lambda _: 0)
+    monkeypatch.setattr(worker, "validate", lambda *_: fakes.sample(100))
+    monkeypatch.setattr(worker, "is_timed", lambda *_: True)
+    return Run(Mode.NODE, tuple(range(8))), replace(fakes.node(fakes.cores(8)), root=HOST)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [(lambda: os.kill(os.getpid(), 9), Reason.CRASHED), (lambda: time.sleep(999), Reason.HUNG)],
+)
+def test_a_worker_that_dies_or_hangs_in_a_group_costs_only_its_sample(group, monkeypatch, fault, reason):
+    measure = worker._Worker.measure
+    monkeypatch.setattr(worker._Worker, "measure", lambda self: fault() if self._cpu == 5 else measure(self))
+    found = runner.measure(*group, deadline_s=120)
+    assert [(each.reason, each.cpu) for each in found.dropped] == [(reason, 5)]
+    assert len(found.samples) == 7
+
+
+@pytest.mark.parametrize(
+    ("reason", "count", "counts"),
+    [
+        (Reason.CONTENDED, 2, True),
+        (Reason.CONTENDED, 3, False),
+        (Reason.UNSTEADY, 4, True),
+        (Reason.UNSTEADY, 5, False),
+    ],
+)
+def test_a_group_run_counts_while_it_kept_its_load_and_half_its_samples(reason, count, counts):
+    good = [Measurement({cpu: fakes.sample(100)}) for cpu in range(count, 8)]
+    found = runner.combine(good, [Rejection(reason, "", cpu) for cpu in range(count)], 8)
+    assert isinstance(found, Measurement if counts else Rejection)
+
+
+@pytest.mark.parametrize(("every_ms", "for_ms", "survives"), [(30, 6, True), (4, 4, False), (30, 50, False)])
+def test_a_worker_steps_aside_for_an_agent_and_leaves_for_a_job(
+    shared, monkeypatch, every_ms, for_ms, survives
+):
+    """On clocks by which something else takes the CPU for so long, after so much of the worker's own time."""
+
+    def read_clocks():
+        turns, cpu_ns = divmod(time.thread_time_ns(), every_ms * 10**6)[0], time.thread_time_ns()
+        return Clocks(cpu_ns + turns * for_ms * 10**6, cpu_ns, turns, 0)
+
+    monkeypatch.setattr(worker, "read_clocks", read_clocks)
+    monkeypatch.setattr(activity, "times_throttled", lambda _: 0)
+    found = runner.measure(Run(Mode.THREAD, shared[0].cpus), shared[1])
+    assert isinstance(found, Measurement) if survives else found.reason is Reason.CONTENDED, found
+
+
+def test_the_probe_checks_its_answer(shared, monkeypatch):
+    run, node = Run(Mode.SHARED_PROBE, shared[0].cpus), shared[1]
+    assert runner.measure(run, node).probes[run.cpus[0]] > 0
+    monkeypatch.setattr(probe, "NUMBER", probe.NUMBER ^ 1 << 999)
+    assert runner.measure(run, node).reason is Reason.WRONG_ANSWER
 
 
 def test_a_cpu_that_is_gone_is_not_a_failure(shared):

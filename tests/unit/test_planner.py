@@ -1,4 +1,5 @@
 import itertools
+import math
 from dataclasses import replace
 
 import pytest
@@ -63,9 +64,9 @@ def test_what_forbids_a_whole_node_run(obstacle):
     assert planner.choose(OPEN, history, view(PLAIN, **obstacle)).mode is Mode.LONE
 
 
-def test_a_node_that_is_never_idle_is_shared_once():
-    simulation = Simulation(HYBRID, lambda _: frozenset(range(6))).until(DAY_S / 8)
-    assert [run for run, _ in simulation.runs] == [Run(Mode.SHARED, (0, 4))]
+def test_with_never_a_node_that_is_never_idle_is_shared_once():
+    simulation = Simulation(HYBRID, lambda _: frozenset(range(6)), max_age_s=math.inf).until(DAY_S / 8)
+    assert [run for run, _ in simulation.runs] == [Run(Mode.SHARED, (1, 5))]
     assert scores_of(simulation.history, HYBRID, 6).provisional
     assert simulation.looks < DAY_S / 8 / 14
 
@@ -117,9 +118,11 @@ def test_rounds_are_jittered_within_a_tenth(chance):
 @given(
     st.lists(st.frozensets(st.integers(0, 5)), min_size=1, max_size=8), st.floats(0, 1), st.integers(0, 99)
 )
-def test_no_busy_core_is_ever_chosen_but_once(patterns, interrupted, seed):
+def test_with_never_no_busy_core_is_ever_chosen_but_once(patterns, interrupted, seed):
     turns = itertools.cycle(patterns)
-    simulation = Simulation(HYBRID, lambda _: next(turns), interrupted=interrupted, seed=seed).until(4000)
+    simulation = Simulation(
+        HYBRID, lambda _: next(turns), max_age_s=math.inf, interrupted=interrupted, seed=seed
+    ).until(4000)
     for run, busy in simulation.runs:
         touched = {*run.cpus, *HYBRID.topology.siblings(run.cpus)}
         assert run.mode is Mode.SHARED or not touched & busy
@@ -128,6 +131,23 @@ def test_no_busy_core_is_ever_chosen_but_once(patterns, interrupted, seed):
     assert simulation.cpu_s[Mode.LONE] + simulation.cpu_s[Mode.CORE] <= 5 * (
         planner.ROUND_BUDGET_S + 4 * RUN_S
     )
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.frozensets(st.integers(0, 5)), min_size=1, max_size=8), st.floats(0, 1), st.integers(0, 99)
+)
+def test_whatever_the_jobs_do_results_are_fresh_and_a_cpu_is_shared_once_in_the_greatest_age(
+    patterns, interrupted, seed
+):
+    def busy(now):
+        return patterns[int(now / 70) % len(patterns)]
+
+    simulation = Simulation(HYBRID, busy, interval_s=300, max_age_s=600, interrupted=interrupted, seed=seed)
+    for end in range(100, 3000, 100):
+        assert end - simulation.until(end).scores.last_run < 2 * 600
+    assert all(not run.mode.yields or busy.isdisjoint(run.cpus) for run, busy in simulation.runs)
+    assert sum(run.mode is Mode.SHARED for run, _ in simulation.runs) <= 2 + 3000 / 600
 
 
 def test_a_large_busy_node_is_covered_through_its_gaps():

@@ -93,7 +93,7 @@ def test_a_boot_run_replaces_earlier_node_runs_and_gives_way_to_later_ones():
     assert scores_of(history, PLAIN, 4).per_cpu == pytest.approx(85)
 
 
-def test_a_provisional_result_beside_a_busy_sibling_is_a_loaded_thread_and_gives_way():
+def test_a_provisional_result_beside_a_busy_sibling_is_a_loaded_thread_and_no_peak():
     measurement = Measurement({0: fakes.sample(60)}, fakes.SOFTWARE)
     busy = dict.fromkeys(range(8), 1.0)
     shared = results_of(
@@ -108,7 +108,9 @@ def test_a_provisional_result_beside_a_busy_sibling_is_a_loaded_thread_and_gives
     )
     history = history_of(SMT, result(2, [2], 90), start=history)
     scores = scores_of(history, SMT, 4)
-    assert (scores.provisional, scores.per_cpu, len(history.results)) == (False, pytest.approx(90), 1)
+    assert (scores.provisional, scores.per_cpu, scores.peak.score) == pytest.approx((False, 60, 90))
+    history = history_of(SMT, result(200, [2], 90), start=history)
+    assert (scores_of(history, SMT, 4).per_cpu, len(history.results)) == pytest.approx((90, 2))
 
 
 def test_the_history_is_bounded_and_keeps_each_cores_latest():

@@ -10,7 +10,7 @@ from tests import fakes
 from tests.fakes import cores
 from tests.simulation import Simulation
 
-SCORES = {Mode.LONE: 100, Mode.CORE: 60, Mode.NODE: 50, Mode.SHARED: 90}
+SCORES = {Mode.LONE: 100, Mode.CORE: 60, Mode.NODE: 50, Mode.SHARED: 90, Mode.PROBE: 100}
 HYBRID = fakes.node(cores(4, 2), cores(4, first=8))
 
 

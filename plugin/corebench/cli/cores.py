@@ -14,8 +14,8 @@ from corebench.machine.node import Node
 from corebench.machine.sysfs import Cpus, brief_list, format_list
 from corebench.measure.results import Mode, Origin
 from corebench.measure.score import REFERENCE_SCORE
-from corebench.state.comparison import FAULT, is_slow
-from corebench.state.health import among_kind
+from corebench.state.comparison import FAULT, is_slow, level
+from corebench.state.health import Probe, among_kind
 from corebench.state.history import History, latest_by_core, of_node
 from corebench.text import columns, count, duration, plain, wrapped
 
@@ -43,10 +43,13 @@ def describe_cores(history: History, node: Node, offered: int, notes: Mapping[in
     latest = {(core_of.get(result.cpu), result.mode): result for result in history.results}
     node_runs = of_node(history, node.loaded_cpus(offered))
 
-    alone = list(latest_by_core(history, node.topology).values())
+    alone = {
+        core[0]: Probe(result.speed.compute, level(result.occupancy))
+        for core, result in latest_by_core(history, node.topology).items()
+    }
     to_kind: dict[int, float] = {}
     for kind in node.kinds:
-        own_kind = [result for result in alone if node.topology.kind_of[result.cpu] is kind]
+        own_kind = {cpu: each for cpu, each in alone.items() if node.topology.kind_of[cpu] is kind}
         to_kind.update(among_kind(history.health, kind, own_kind))
 
     def describe(cpus: Cpus) -> Core:
@@ -57,8 +60,8 @@ def describe_cores(history: History, node: Node, offered: int, notes: Mapping[in
             if (scores := [run.samples[cpu].speed.score for cpu in cpus if cpu in run.samples])
         ]
         own = lone or full
-        note = "provisional" if own and own.stamp.origin is Origin.PROVISIONAL else ""
-        ratio = to_kind.get(lone.cpu, 1.0) if lone else 1.0
+        note = "among jobs" if own and own.stamp.origin is Origin.AMONG_JOBS else ""
+        ratio = to_kind.get(core_of[cpus[0]][0], 1.0)
         if slow := is_slow(ratio, FAULT):
             note = f"{1 - ratio:.0%} below its kind"
         return Core(
@@ -136,6 +139,7 @@ def _notes(cores: Sequence[Core]) -> list[Line]:
 
 
 def _summary(values: Mapping[str, Any], offered: int) -> str:
+    mbps = values[attributes.MEMORY]
     how = "measured" if values[attributes.LOAD_MEASURED] else "estimated"
     scores = {
         attributes.SCORE: f"per CPU with {count(offered, 'CPU')} busy ({how})",
@@ -145,6 +149,7 @@ def _summary(values: Mapping[str, Any], offered: int) -> str:
     rows = [
         *((name, _figure(values[name]), words) for name, words in scores.items()),
         *((name, _figure(values[name], 0), "") for name in attributes.STOCK.values()),
+        *([(attributes.MEMORY, _figure(mbps, 0), "memory bandwidth per CPU, with all busy")] if mbps else []),
         (attributes.STATUS, values[attributes.STATUS], f"spread {values[attributes.SPREAD]:.1%}"),
     ]
     return columns(["", ">", ""], rows)

@@ -14,7 +14,7 @@ from corebench.condor import attributes
 from corebench.machine.node import host_name, identity
 from corebench.machine.sysfs import HOST
 from corebench.machine.topology import read_topology
-from corebench.state import directory, requests
+from corebench.state import directory, health, requests
 from corebench.state.history import latest_by_core
 from corebench.state.status import Notice, Status, read_notice, read_state
 from corebench.text import count, duration, wrapped
@@ -27,12 +27,12 @@ def status_options(parser: argparse.ArgumentParser) -> None:
 
 def status_command(arguments: argparse.Namespace) -> int:
     """Show this node's stored results per core, their age and coverage, and what the
-    daemon is waiting for. Exit status 1 if it is not running or is failing, or the
-    node is unhealthy."""
+    daemon is waiting for. Exit status 1 if it is not running, its results are
+    failed or stale, or the node is unhealthy or has lost memory bandwidth."""
     path = options.state_dir(arguments)
     state = read_state(HOST, path)
     status, reason = state.status, state.health_reason
-    failure = state.daemon.failure if state.daemon else ""
+    memory = health.memory_loss(state.loaded.history.health)
     values = attributes.build(state.node, state.scores, status, reason).values
     cores = describe_cores(state.loaded.history, state.node, state.offered, {})
     latest = latest_by_core(state.loaded.history, state.node.topology)
@@ -44,7 +44,8 @@ def status_command(arguments: argparse.Namespace) -> int:
             "running": state.daemon is not None,
             "waiting_for": state.daemon and state.daemon.waiting_for,
             "next_round": state.daemon and state.daemon.next_round,
-            "failure": failure or None,
+            "cause": state.cause or None,
+            "memory_loss": memory or None,
             "coverage": len(times) / max(1, len(cores)),
             "state_dir": str(path),
             "state_problem": state.loaded.problem,
@@ -56,9 +57,10 @@ def status_command(arguments: argparse.Namespace) -> int:
         show_node(state.node, cores, values, state.offered, ages=True)
         rows = {
             "Daemon": _doing(state.daemon, status),
-            "Failure": failure,
+            "Cause": state.cause,
             "Coverage": f"{len(times)} of {count(len(cores), 'core')}{_ages(times)}",
             "Health": reason or "no finding",
+            "Memory": memory,
             "Replaces": state.daemon.replaced if state.daemon else "",
             "State": state.loaded.problem or str(path),
             "Earlier": "; ".join(
@@ -67,7 +69,7 @@ def status_command(arguments: argparse.Namespace) -> int:
             ),
         }
         print("", *(wrapped(text, f"{label:<10}") for label, text in rows.items() if text), sep="\n")
-    return int(status in (Status.STALE, Status.FAILED) or bool(reason))
+    return int(status in (Status.STALE, Status.FAILED) or bool(reason or memory))
 
 
 def _doing(daemon: Notice | None, status: Status) -> str:

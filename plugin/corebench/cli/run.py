@@ -72,13 +72,13 @@ def run_command(arguments: argparse.Namespace) -> int:
 
 
 def measure(node: Node, goal: Goal, machine: Machine) -> tuple[History, list[Rejection]]:
-    done, rejections = Step(History(), Agenda(round=Round(1, goal))), []
+    done = Step(History(), Agenda(round=Round(1, goal)))
+    rejections: list[Rejection] = []
     with _progress(count_runs(node, goal)) as advance:
         while done.agenda.round:
             done = step(done.history, done.agenda, node, node.usable_count, machine, time)
-            if done.rejection:
-                rejections.append(done.rejection)
-            elif done.run:
+            rejections += done.rejections
+            if done.results:
                 advance()
     return done.history, rejections
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Union
 
 from corebench import BadInput
@@ -104,23 +104,3 @@ def references(parsed: Any) -> set[tuple[str, str]]:
 
 def names_in(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for _, name in references(expression(text, "an expression"))}
-
-
-def clauses(text: str) -> Iterator[str]:
-    """The parts of an expression that must all be true."""
-    text, depth, cuts, wrapped = text.strip(), 0, [], True
-    for token in re.finditer(rf"{STRING}|&&|\|\||=[?!]=|[][(){{}}?]", text):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        wrapped = wrapped and (depth > 0 or token.end() == len(text))
-        if depth == 0 and token[0] in ("||", "?"):  # these bind more loosely than &&
-            yield text
-            return
-        if depth == 0 and token[0] == "&&":
-            cuts.append(token.start())
-    if cuts:
-        for start, end in zip([-2, *cuts], [*cuts, len(text)]):
-            yield from clauses(text[start + 2 : end])
-    elif wrapped and text.startswith("(") and text.endswith(")"):
-        yield from clauses(text[1:-1])
-    else:
-        yield text

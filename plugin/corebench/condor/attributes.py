@@ -72,6 +72,7 @@ THREADS, CORES, PACKAGES = "CoreBenchThreads", "CoreBenchCores", "CoreBenchPacka
 USABLE_CPUS, KINDS, EFFICIENCY = "CoreBenchUsableCpus", "CoreBenchKinds", "CoreBenchCpuEfficiency"
 STATUS, LAST_RUN, SPREAD = "CoreBenchStatus", "CoreBenchLastRun", "CoreBenchSpread"
 METHOD_ID, HEALTHY, HEALTH_REASON = "CoreBenchMethod", "CoreBenchHealthy", "CoreBenchHealthReason"
+MODEL, MEMORY = "CoreBenchModel", "CoreBenchMemoryMBps"
 STOCK, REPLACED = {"KFlops": KFLOPS, "Mips": MIPS}, "CoreBenchReplaced"
 HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
 
@@ -82,7 +83,7 @@ class Ad:
     clamped: Mapping[str, float]  # the figures that lay outside their attribute's range
 
 
-def build(node: Node, scores: Scores | None, status: Status, ailment: str = "") -> Ad:
+def build(node: Node, scores: Scores | None, status: Status, health_reason: str = "") -> Ad:
     clamped: dict[str, float] = {}
 
     def ranged(name: str, value: float | None, whole: bool = False) -> dict[str, Value]:
@@ -113,6 +114,8 @@ def build(node: Node, scores: Scores | None, status: Status, ailment: str = "") 
         LOAD_MEASURED: scores.load_measured if scores else None,
         **ranged(KFLOPS, REFERENCE_KFLOPS * peak.floating if peak else None, whole=True),
         **ranged(MIPS, REFERENCE_MIPS * peak.integer if peak else None, whole=True),
+        **ranged(MEMORY, scores.memory_mbps if scores else None, whole=True),
+        MODEL: plain(topology.kinds[0].model or "", MAX_NAME_BYTES) or None,
         THREADS: len(topology.cpus),
         CORES: len(topology.cores),
         PACKAGES: len(topology.packages) if topology.packages else None,
@@ -122,8 +125,8 @@ def build(node: Node, scores: Scores | None, status: Status, ailment: str = "") 
         LAST_RUN: scores.last_run if scores else None,
         SPREAD: round(scores.spread, 4) if scores else None,
         METHOD_ID: METHOD,
-        HEALTHY: not ailment,
-        HEALTH_REASON: plain(ailment, MAX_REASON_BYTES),
+        HEALTHY: not health_reason,
+        HEALTH_REASON: plain(health_reason, MAX_REASON_BYTES),
         EFFICIENCY: None,  # has a meaning only in a slot
     }
     return Ad(values, clamped)

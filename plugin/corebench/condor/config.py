@@ -11,6 +11,7 @@ from typing import Any
 
 from corebench import PROGRAM
 from corebench.condor import bindings, knobs
+from corebench.condor.policy import is_tripped_by_load
 
 JOB = "COREBENCH"
 DEFAULT_LOAD, DEFAULT_MAX_LOAD = 0.01, 0.1
@@ -41,7 +42,7 @@ class Config:
     num_cpus: int | None
     update_interval_s: int
     stock_off: bool
-    load_sensitive: bool  # the policy takes a high load average for the owner's return
+    load_sensitive: bool  # the load average after a whole-node run could make the policy refuse jobs
     cron_jobs: tuple[CronJob, ...]
     cron_max_load: float
     count_threads: bool
@@ -95,6 +96,13 @@ def from_settings(names: Collection[str], text: Callable[[str], str]) -> Config:
     attr_lists = (
         text(name) for name in names if re.fullmatch(r"(SYSTEM_|SLOT\w+_)?STARTD_(ATTRS|EXPRS)", name)
     )
+    offered = count("NUM_CPUS") or count("DETECTED_CPUS_LIMIT")
+    sites = re.findall(r"\w+", " ".join(attr_lists).lower())
+    policy = {
+        name: text(name)
+        for name in ("START", "IS_OWNER", *filter(re.compile(r"SLOT\w+_START").fullmatch, names))
+    }
+    slot = {name: text(name) for name in sites if text(name)}
     return Config(
         knobs=parsed,
         problems=tuple(problems),
@@ -102,15 +110,15 @@ def from_settings(names: Collection[str], text: Callable[[str], str]) -> Config:
         address_file=path("STARTD_ADDRESS_FILE"),
         job_dirs=tuple(sorted(directory for directory in job_dirs if directory)),
         tool_dirs=(text("SBIN"), text("BIN")),
-        num_cpus=count("NUM_CPUS") or count("DETECTED_CPUS_LIMIT"),
+        num_cpus=offered,
         update_interval_s=count("UPDATE_INTERVAL") or 300,
         stock_off=knobs.tidy(text("RunBenchmarks")).lower() in ("", "false", "0"),
-        load_sensitive="loadavg" in (text("START") + text("IS_OWNER")).lower(),
+        load_sensitive=is_tripped_by_load(policy, slot, offered or 1, count("DETECTED_CPUS") or 1),
         cron_jobs=tuple(
             map(cron_job, dict.fromkeys(text("STARTD_CRON_JOBLIST").upper().replace(",", " ").split()))
         ),
         cron_max_load=number("STARTD_CRON_MAX_JOB_LOAD", DEFAULT_MAX_LOAD),
         count_threads=text("COUNT_HYPERTHREAD_CPUS").lower() not in ("false", "0"),
-        startd_attrs=frozenset(re.findall(r"\w+", " ".join(attr_lists).lower())),
+        startd_attrs=frozenset(sites),
         start_log=Path(text("STARTD_LOG")),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import enum
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Stock(str, enum.Enum):
 class Knobs:
     state_dir: Path
     interval: int
+    max_age: float  # inf for never
     stock: Stock
     publish_hepscore: bool
 
@@ -66,6 +68,10 @@ def _interval(text: str) -> int:
     return round(seconds)
 
 
+def _max_age(text: str) -> float:
+    return math.inf if text.lower() == "never" else _interval(text)
+
+
 def _boolean(text: str) -> bool:
     for value, words in ((True, ("true", "1", "yes", "on")), (False, ("false", "0", "no", "off"))):
         if text.lower() in words:
@@ -82,6 +88,7 @@ def _directory(text: str) -> Path:
 KNOBS = (
     Knob("COREBENCH_STATE_DIR", "$(LOCAL_DIR)/lib/condor/corebench", "an absolute path", _directory),
     Knob("COREBENCH_INTERVAL", "900", f"{MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds", _interval),
+    Knob("COREBENCH_MAX_AGE", "1h", f"{MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds, or never", _max_age),
     Knob("COREBENCH_STOCK", Stock.REPAIR.value, "repair, replace or leave", lambda text: Stock(text.lower())),
     Knob("COREBENCH_PUBLISH_HEPSCORE", "false", "true or false", _boolean),
 )
@@ -107,6 +114,10 @@ def parse(settings: Mapping[str, str], local_dir: Path) -> tuple[Knobs, list[str
             problems.append(f"{knob.name} = {text[:60]!r} is not {knob.allowed}; using {default}")
             value = knob.parse(default)
         values[knob.name.removeprefix(PREFIX).lower()] = value
+    if not tidy(
+        settings.get("COREBENCH_MAX_AGE", "")
+    ):  # whoever asks for rare rounds does not want hourly ones
+        values["max_age"] = max(values["max_age"], values["interval"])
     names = [knob.name for knob in KNOBS]
     for name in sorted(settings.keys() - set(names)):
         guess = difflib.get_close_matches(name, names, 1, 0.8)

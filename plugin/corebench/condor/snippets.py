@@ -6,7 +6,7 @@ import re
 
 from corebench import Failure
 from corebench.condor import attributes, efficiency
-from corebench.condor.attributes import APEL_SPECS, HEALTHY, METHOD_ID, PEAK_SCORE, SCORE, STATUS
+from corebench.condor.attributes import APEL_SPECS, HEALTHY, METHOD_ID, MODEL, PEAK_SCORE, SCORE, STATUS
 from corebench.condor.config import JOB
 from corebench.condor.knobs import KNOBS
 from corebench.state.status import Status
@@ -39,7 +39,7 @@ def _cron_job(daemon: str, command: str, arguments: str) -> str:
 def startd_snippet(command: str) -> str:
     knobs = "".join(f"# {knob.name}: {knob.allowed}; default {knob.default}\n" for knob in KNOBS)
     return f"""\
-# htcondor-corebench: measures idle cores and publishes CoreBench* attributes.
+# htcondor-corebench: measures the CPUs and publishes CoreBench* attributes.
 {_cron_job("STARTD", command, "daemon")}
 STARTD_CRON_{JOB}_RECONFIG = true
 
@@ -55,7 +55,7 @@ def schedd_snippet(command: str) -> str:
     return f"""\
 # htcondor-corebench on an access point. Run `condor_restart -schedd` after adding this.
 # Record the machine's speed in each job, for `condor_corebench estimate` and `jobs`.
-SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {METHOD_ID} {APEL_SPECS}
+SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {METHOD_ID} {MODEL} {APEL_SPECS}
 
 # +BenchmarkJob = True runs only on the slowest tenth of the machines that could run it.
 # {REASON} is in the clause so that condor_q -better-analyze shows it.

@@ -7,6 +7,7 @@ work succeeds, in this process or the next.
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 import traceback
@@ -21,7 +22,7 @@ from corebench.condor.config import Config, read_config
 from corebench.daemon import planner, publisher
 from corebench.daemon.publisher import Call, Values
 from corebench.daemon.service import STDOUT, Alarms
-from corebench.daemon.step import Machine, log_run, step
+from corebench.daemon.step import Machine, log_health, log_run, step
 from corebench.log import Event, Journal
 from corebench.machine.node import Node, describe_usable, host_name, identity, read_node
 from corebench.machine.sysfs import brief_list, format_list
@@ -29,9 +30,17 @@ from corebench.process import started_s
 from corebench.state import failures, health, requests
 from corebench.state.directory import Store
 from corebench.state.scores import scores_of, unmeasured_kinds
-from corebench.state.status import NOTICE, Notice, Status, read_notice, status_of
+from corebench.state.status import (
+    MIN_STALE_S,
+    NOTICE,
+    STALE_AGES,
+    Notice,
+    Status,
+    read_notice,
+    status_of,
+    too_old,
+)
 
-LOOK_S = 0.25
 MAX_SLEEP_S = 15.0  # how soon hot-plug, a new cpuset, a clock step or an upgrade is noticed
 RECONFIG_GAP_S, CONFIG_RETRY_S = 1.0, 30.0
 FIRST_REST_S, MAX_REST_S = 1.0, 300.0  # after an error
@@ -53,14 +62,15 @@ class Daemon:
         self._root, self._config, self._alarms, self._journal = root, config, alarms, journal
         self._since, self._configured_at = started_s(root, os.getpid()) or 0.0, time.monotonic()
         self._node: Node | None = None
-        self._machine = Machine(LOOK_S, config.job_dirs, config.load_sensitive)
+        self._machine = Machine(job_dirs=config.job_dirs, load_sensitive=config.load_sensitive)
         self._store = Store(config.knobs.state_dir, partial(journal.log_once, Event.STATE_TROUBLE))
-        self._agenda = planner.Agenda(interval_s=config.knobs.interval)
+        self._agenda = planner.Agenda(interval_s=config.knobs.interval, max_age_s=config.knobs.max_age)
         self._published = publisher.Published(time.monotonic())
         self._values: Values = {}
         self._imported: hepscore.Imported | None = None
         self._built_from: object = None
         self._failure = self._crash = ""
+        self._stale_after_s = 0
         self._work_at, self._rest_s = 0.0, FIRST_REST_S
         if (last := read_notice(config.knobs.state_dir)) and last.host == host_name():
             self._values, self._crash = attributes.restored(last.ad), last.crash
@@ -139,28 +149,26 @@ class Daemon:
         if done.results and round_ and round_.goal is planner.Goal.REQUESTED:
             self._published = publisher.hurried(self._published)
         log_run(self._journal, done)
+        log_health(self._journal, history.health, done.history.health, node)
 
     def _build_ad(self, node: Node) -> None:
         history, offered, self._imported = self._store.history, self._offered(node), self._read_import(node)
-        if self._built_from != (history, node, offered):  # the scores take milliseconds on a large node
-            scores, self._failure = scores_of(history, node, offered), failures.cause(history.failures, node)
-            reason = health.reason(history.health, node.topology)
-            ad = attributes.build(node, scores, status_of(scores, bool(self._failure)), reason)
-            if not reason and self._values.get(attributes.HEALTHY) is False:
-                self._journal.log(Event.HEALTHY, "Healthy again")
-                self._journal.forget(Event.UNHEALTHY)
-            if reason:
-                cpus = format_list(health.slow_cpus(history.health, node.topology) or history.health.suspects)
-                self._journal.log_once(
-                    Event.UNHEALTHY, f"Unhealthy: {reason}", cpu=cpus or None, reason=reason
-                )
-            if self._failure and self._values.get(attributes.STATUS) != Status.FAILED:
-                self._journal.log(Event.FAILED, f"Failed: {self._failure}")
-            for name, value in ad.clamped.items():
-                self._journal.log_once(
-                    Event.CLAMPED, f"{name} is {value:.6g}, beyond its range; clamped", name
-                )
-            self._values, self._built_from = ad.values, (history, node, offered)
+        limit_s = max(STALE_AGES * self._config.knobs.max_age, MIN_STALE_S)
+        self._stale_after_s = int(limit_s) if planner.age_s(history, time.time()) > limit_s else 0
+        facts = history, node, offered, self._stale_after_s
+        if facts == self._built_from:  # the scores take milliseconds on a large node
+            return
+        scores, self._failure = scores_of(history, node, offered), failures.cause(history.failures, node)
+        status = status_of(scores, bool(self._failure), bool(self._stale_after_s))
+        ad = attributes.build(node, scores, status, health.reason(history.health, node.topology))
+        if status is Status.FAILED and self._values.get(attributes.STATUS) != status:
+            self._journal.log(Event.FAILED, f"Failed: {self._failure}")
+        elif status is Status.STALE and self._built_from:  # at a start, it only means that we were away
+            cause = too_old(self._stale_after_s, self._agenda.waiting_for)
+            self._journal.log_once(Event.FAILED, f"Stale: {cause}", about=status)
+        for name, value in ad.clamped.items():
+            self._journal.log_once(Event.CLAMPED, f"{name} is {value:.6g}, beyond its range; clamped", name)
+        self._values, self._built_from = ad.values, facts
 
     def _read_import(self, node: Node) -> hepscore.Imported | None:
         try:
@@ -210,6 +218,7 @@ class Daemon:
             replaced=str(self._published.stock.get(attributes.REPLACED, "")),
             failure=self._crash or self._failure,
             crash=self._crash,
+            stale_after_s=self._stale_after_s,
             ad=self._values,
         )
         self._store.post(NOTICE, json.dumps(vars(notice)).encode())
@@ -235,6 +244,7 @@ class Daemon:
                 replace(history, health=health.accept(history.health, node.topology), failures={})
             )
             self._journal.log(Event.HEALTHY, "The machine as it is now was accepted as the new baseline")
+            self._journal.forget(Event.UNHEALTHY)
         else:
             self._agenda = planner.open_round(self._agenda, history, time.monotonic(), requested=True)
 
@@ -247,11 +257,13 @@ class Daemon:
         config, self._configured_at, self._work_at = self._config, time.monotonic(), 0.0
         self._published = publisher.reconfigured(self._published, time.monotonic())
         self._machine = replace(self._machine, job_dirs=config.job_dirs, load_sensitive=config.load_sensitive)
-        self._agenda = replace(self._agenda, interval_s=config.knobs.interval)
+        self._agenda = replace(
+            self._agenda, interval_s=config.knobs.interval, max_age_s=config.knobs.max_age, shared_at=0
+        )
         if (config.knobs, config.problems) != (old.knobs, old.problems):
             self._announce(Event.CONFIGURED, "Reconfigured", old.problems)
         if (
-            config.knobs.interval != old.knobs.interval
+            (config.knobs.interval, config.knobs.max_age) != (old.knobs.interval, old.knobs.max_age)
             and self._node
             and not (self._agenda.round or self._crash)
         ):
@@ -260,8 +272,9 @@ class Daemon:
     def _announce(self, event: Event, what: str, known_problems: tuple[str, ...] = ()) -> None:
         knobs = self._config.knobs
         self._journal.directory = self._config.log_dir or knobs.state_dir
-        settings = f"interval {knobs.interval} s, stock {knobs.stock.value}, state in {knobs.state_dir}"
-        self._journal.log(event, f"{what}: {settings}")
+        age = f"{knobs.max_age} s" if knobs.max_age < math.inf else "never"
+        settings = f"interval {knobs.interval} s, stock {knobs.stock.value}, max age {age}"
+        self._journal.log(event, f"{what}: {settings}, state in {knobs.state_dir}")
         for problem in self._config.problems:
             if problem not in known_problems:
                 self._journal.log(Event.BAD_KNOB, problem)

@@ -1,15 +1,17 @@
 """Decides what to measure next, and when to look again. Pure: no clock, no I/O, no randomness.
 
-A round opens when it is due and closes when it has a result and nothing more to do, or when its
-CPU budget is spent. On a full node it stays open, looking for a gap, at no cost but the looks.
+A round opens when it is due. It takes what is cheapest for the jobs: idle cores; else an idle thread
+beside a busy sibling; else, once the newest result is too old, one sample beside a job. Then it probes
+the cores for health, and closes. Until it can have a result it stays open, at no cost but the looks.
 Times are on the caller's monotonic clock.
 """
 
 from __future__ import annotations
 
 import enum
+import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import median
 
@@ -19,6 +21,7 @@ from corebench.machine.sysfs import Cpus
 from corebench.measure.results import Mode, Reason, Rejection, Run
 from corebench.state.comparison import CHANGE, change
 from corebench.state.failures import ALL
+from corebench.state.health import Seen
 from corebench.state.history import NODE_WINDOW, History, latest_by_core, of_kind, of_node
 from corebench.state.scores import unmeasured_kinds
 
@@ -30,6 +33,10 @@ NODE_RUN_ROUNDS = 24  # between whole-node runs, once there are enough for a med
 SUSPECTS_PER_ROUND = 2  # leaves room for sound cores to compare them with
 QUIET_WORKERS = 3  # one sample of the load average then adds 0.24; desktop policies act at 0.3
 PATIENCE = 3  # setbacks before a provisional result, and tries of a shared or a whole-node run
+PROBED_CORES, PROBED_SUSPECTS, FOLLOW_UP_PEERS = 32, 8, 4  # in one run
+FULL_SHARE = 0.9  # a core that is less busy may have slowed its clock to save power
+FOLLOW_UP_S = 300.0
+FIRST_SHARED_REST = 1 / 16  # of the greatest age, after a shared run that gave nothing; then it doubles
 LINGER = 8  # looks for an idle node at start-up, which outlast the stock benchmarks
 FIRST_RETRY_S, MAX_RETRY_S = 0.25, 15.0
 JITTER = 0.1
@@ -42,12 +49,22 @@ class View:
     offered: int
     jobs: bool = False
     load_sensitive: bool = False
+    now: float = 0.0
+    age_s: float = 0.0  # of the newest result
+
+    @cached_property
+    def idle(self) -> frozenset[int]:
+        return frozenset(cpu for cpu, share in self.activity.busy.items() if share <= IDLE_SHARE)
 
     @cached_property
     def idle_cores(self) -> list[Cpus]:
         """The usable CPUs of each core whose siblings, ours or not, are all idle."""
-        idle = {cpu for cpu, share in self.activity.busy.items() if share <= IDLE_SHARE}
-        return [core for core in self.node.cores if idle.issuperset(self.node.topology.core_of[core[0]])]
+        return [core for core in self.node.cores if self.idle.issuperset(self.node.topology.core_of[core[0]])]
+
+    @cached_property
+    def full_cores(self) -> list[Cpus]:
+        full = {cpu for cpu, share in self.activity.busy.items() if share >= FULL_SHARE}
+        return [core for core in self.node.cores if not full.isdisjoint(self.node.topology.core_of[core[0]])]
 
     def has_room(self, workers: int) -> bool:
         """Under a quota, an idle core is not free: the time would come out of the jobs' allowance."""
@@ -68,6 +85,7 @@ class View:
 class Goal(enum.Enum):
     ROUTINE = "as many cores as the budget allows, and now and then the whole node"
     REQUESTED = "the same, with the whole node if it is idle"
+    FOLLOW_UP = "only probes, of the cores that health has doubts about"
     BOOT = "each kind of core, and then the whole node; only while all is idle"
     QUICK = "each kind of core"
     CORES = "every idle core"
@@ -76,7 +94,7 @@ class Goal(enum.Enum):
     @property
     def is_daemons(self) -> bool:
         """The others serve one call of a command, and do not wait for jobs to leave."""
-        return self in (Goal.ROUTINE, Goal.REQUESTED)
+        return self in (Goal.ROUTINE, Goal.REQUESTED, Goal.FOLLOW_UP)
 
 
 @dataclass(frozen=True)
@@ -86,7 +104,8 @@ class Round:
     spent_s: float = 0.0
     tried: tuple[Run, ...] = ()
     finished: tuple[Run, ...] = ()  # those that were accepted
-    wrong: frozenset[int] = frozenset()  # the CPUs that gave a wrong answer
+    lost_probes: int = 0
+    seen: Seen = field(default_factory=Seen)
     setbacks: int = 0  # looks and runs in a row that gave nothing
 
 
@@ -95,54 +114,65 @@ class Agenda:
     due: float = 0.0
     round: Round | None = None
     interval_s: float = 0.0  # between rounds
+    max_age_s: float = math.inf
+    round_at: float = 0.0  # when the next one is due, follow-ups aside
+    follow_up_at: float = math.inf
     waiting_for: str = "the next round"
     review_at: float = 0.0  # of health, if no round has ended by then
-    shared_tries: int = 0
+    shared_tries: int = 0  # in a row that gave nothing
+    shared_at: float = 0.0
     node_setbacks: int = 0
     node_from_round: int = 0
 
 
 def resume(agenda: Agenda, history: History, node: Node, now: float, wall_time: float) -> Agenda:
-    """A restart measures no sooner than the last process would have, whichever way the clock has gone."""
+    """A restart measures no sooner than the last process would have, and waits an interval at most."""
     rest_s = 0.0
     if history.results and all(of_kind(history, kind, Mode.LONE) for kind in node.kinds):
-        rest_s = agenda.interval_s - min(
-            max(wall_time - history.results[-1].stamp.time, 0), agenda.interval_s
-        )
-    return replace(agenda, due=now + rest_s, review_at=now + agenda.interval_s)
+        rest_s = max(0.0, min(agenda.interval_s, agenda.max_age_s) - age_s(history, wall_time))
+    return replace(agenda, due=now + rest_s, round_at=now + rest_s, review_at=now + agenda.interval_s)
+
+
+def age_s(history: History, wall_time: float) -> float:
+    """Of the newest result. After the clock has stepped back, its true age is unknown."""
+    return abs(wall_time - history.results[-1].stamp.time) if history.results else 0.0
 
 
 def open_round(agenda: Agenda, history: History, now: float, requested: bool = False) -> Agenda:
-    if agenda.round and not requested:
+    goal = Goal.REQUESTED if requested else Goal.ROUTINE
+    only_looking = agenda.round and agenda.round.goal is Goal.ROUTINE and not agenda.round.tried
+    if not requested and now >= agenda.follow_up_at and (only_looking or not agenda.round):
+        goal = Goal.FOLLOW_UP
+    elif agenda.round and not requested:
         return agenda
-    return replace(
-        agenda, due=now, round=Round(history.last_round + 1, Goal.REQUESTED if requested else Goal.ROUTINE)
-    )
+    return replace(agenda, due=now, round=Round(history.last_round + 1, goal))
 
 
 def choose(agenda: Agenda, history: History, view: View) -> Run | None:
     round_ = agenda.round
     assert round_
     goal, missing = round_.goal, unmeasured_kinds(history, view.node)
+    if goal is Goal.FOLLOW_UP:
+        return _probe_run(agenda, history, view)
     if goal is Goal.BOOT and not view.node_is_idle:
         return None
     hindered = round_.setbacks >= PATIENCE and goal is not Goal.BOOT
-    # Where workers fail on idle cores, they would fail beside a job too.
-    if (
-        missing
-        and hindered
-        and agenda.shared_tries < PATIENCE
-        and not (view.idle_cores and ALL in history.failures)
-    ):
-        return _shared_run(history, view)
     spent = round_.spent_s >= ROUND_BUDGET_S and (round_.setbacks or not missing)
     runs = [] if (spent if goal.is_daemons else hindered) else _core_runs(history, view, round_)
+    if (
+        hindered
+        and not (runs and len(round_.tried) < PATIENCE)
+        and (run := _run_among_jobs(agenda, history, view))
+    ):
+        return run
     first = runs and not of_kind(history, view.node.topology.kind_of[runs[0].cpus[0]], runs[0].mode)
     if first or (runs and goal in (Goal.CORES, Goal.EVERYTHING)):
         return runs[0]
     if not missing and view.node_is_idle and _wants_node_run(agenda, history, view):
         return Run(Mode.NODE, view.node.loaded_cpus(view.offered))
-    return runs[0] if runs and goal.is_daemons else None
+    if not goal.is_daemons:
+        return None
+    return runs[0] if runs else _probe_run(agenda, history, view) if round_.finished else None
 
 
 def is_complete(agenda: Agenda, history: History, view: View) -> bool:
@@ -154,13 +184,58 @@ def is_complete(agenda: Agenda, history: History, view: View) -> bool:
     return choose(agenda, history, idle) is None
 
 
-def _shared_run(history: History, view: View) -> Run:
-    """The least busy CPU of each kind that has no result."""
-    kinds = unmeasured_kinds(history, view.node)
-    usable = (sorted(view.node.usable.intersection(kind.cpus)) for kind in kinds)
-    return Run(
-        Mode.SHARED, tuple(min(cpus, key=lambda cpu: view.activity.busy.get(cpu, 1)) for cpus in usable)
-    )
+def _run_among_jobs(agenda: Agenda, history: History, view: View) -> Run | None:
+    """On other CPUs each time."""
+    round_, node = agenda.round, view.node
+    assert round_
+    missing, refreshing = unmeasured_kinds(history, node), agenda.max_age_s < math.inf
+    turn, kinds = round_.number + len(round_.tried), missing or node.kinds
+    wanted = missing or view.age_s >= (1 - JITTER) * min(agenda.interval_s, agenda.max_age_s)
+    # An idle thread shows what the next job would get, unless our own full count leaves siblings idle.
+    filling = view.offered >= len(node.usable) or len(node.topology.cpus) - len(view.idle) > view.offered
+    if (
+        refreshing
+        and wanted
+        and filling
+        and not view.idle_cores
+        and view.has_room(1)
+        and len(round_.tried) < PATIENCE
+    ):
+        threads = [
+            cpu
+            for core in view.full_cores
+            for cpu in core
+            if cpu in view.idle and node.topology.kind_of[cpu] in kinds
+        ]
+        if threads:
+            return Run(Mode.THREAD, (threads[turn % len(threads)],))
+    first_tries = missing and agenda.shared_tries < PATIENCE
+    overdue = refreshing and (missing or view.age_s >= agenda.max_age_s) and view.now >= agenda.shared_at
+    # Where workers fail on idle cores, they would fail beside a job too.
+    if not (first_tries or overdue) or not kinds or (view.idle_cores and ALL in history.failures):
+        return None
+    faults = {**history.health.answers, **history.health.crashes}
+    doubted = {cpu for cpu, each in faults.items() if each.in_doubt and not agenda.shared_tries}
+    usable = (node.usable.intersection(kind.cpus) for kind in kinds)
+    choices = (sorted(cpus & doubted or cpus - view.idle or cpus) for cpus in usable)
+    return Run(Mode.SHARED, tuple(cpus[turn % len(cpus)] for cpus in choices))
+
+
+def _probe_run(agenda: Agenda, history: History, view: View) -> Run | None:
+    """The suspects, and a share of the other cores from all over the node, a different one in each round."""
+    round_, core_of = agenda.round, view.node.topology.core_of
+    assert round_
+    following = round_.goal is Goal.FOLLOW_UP
+    pools = {Mode.PROBE: view.idle_cores if view.has_room(1) else []}
+    pools[Mode.SHARED_PROBE] = view.full_cores if agenda.max_age_s < math.inf else []
+    for mode, cores in pools.items():
+        suspects = [core for core in cores if core_of[core[0]][0] in history.health.cores][:PROBED_SUSPECTS]
+        probed = [run.mode for run in round_.tried if run.mode.is_probe]
+        if cores and mode not in probed and (suspects or not probed):
+            stride = math.ceil(len(cores) / (FOLLOW_UP_PEERS if following else PROBED_CORES))
+            chosen = {*suspects, *cores[round_.number % stride :: stride]}
+            return Run(mode, tuple(sorted(min(view.idle.intersection(core) or core) for core in chosen)))
+    return None
 
 
 def _core_runs(history: History, view: View, round_: Round) -> list[Run]:
@@ -219,34 +294,40 @@ def _wants_node_run(agenda: Agenda, history: History, view: View) -> bool:
     runs = of_node(history, cpus)
     if len(runs) < NODE_WINDOW or Mode.NODE.value in history.failures:
         return True
-    surprising = bool(change([runs[-1].total / median(run.total for run in runs)], CHANGE, 1))
+    surprising = bool(change([runs[-1].mean / median(run.mean for run in runs)], CHANGE, 1))
     return surprising or round_.number - runs[-1].stamp.round >= NODE_RUN_ROUNDS
 
 
 def after_run(agenda: Agenda, run: Run, rejection: Rejection | None, cpu_s: float, now: float) -> Agenda:
     round_ = agenda.round
     assert round_
+    if run.mode.is_probe and rejection and round_.lost_probes + 1 < PATIENCE:
+        return replace(
+            agenda, due=now + FIRST_RETRY_S, round=replace(round_, lost_probes=round_.lost_probes + 1)
+        )
+    round_ = replace(round_, tried=(*round_.tried, run))
+    if run.mode.is_probe:
+        return replace(agenda, due=now, round=round_)
     round_ = replace(
         round_,
         spent_s=round_.spent_s + (0 if run.mode is Mode.NODE else max(cpu_s, MIN_CHARGE_S)),
-        tried=(*round_.tried, run),
         finished=(*round_.finished, run) if rejection is None else round_.finished,
-        setbacks=round_.setbacks + bool(rejection) if rejection or run.mode is Mode.SHARED else 0,
+        setbacks=round_.setbacks + bool(rejection) if rejection or run.mode.is_among_jobs else 0,
     )
-    if rejection and rejection.reason is Reason.WRONG_ANSWER and rejection.cpu is not None:
-        round_ = replace(round_, wrong=round_.wrong | {rejection.cpu})
+    if not rejection:
+        agenda = replace(agenda, shared_tries=0)
+    elif run.mode is Mode.SHARED and not (round_.goal.is_daemons and rejection.reason is Reason.NO_MEMORY):
+        rest_s = agenda.max_age_s * min(1, FIRST_SHARED_REST * 2 ** min(agenda.shared_tries, 16))
+        agenda = replace(agenda, shared_tries=agenda.shared_tries + 1, shared_at=now + rest_s)
     if run.mode is Mode.NODE:
         setbacks = agenda.node_setbacks + 1 if rejection else 0
         rest = min(2 ** min(setbacks // PATIENCE, 8), NODE_RUN_ROUNDS)
         agenda = replace(agenda, node_setbacks=setbacks, node_from_round=round_.number + rest)
-    # A run that never started cost nothing, so the daemon may try it again.
-    free = round_.goal.is_daemons and rejection is not None and rejection.reason is Reason.NO_MEMORY
     return replace(
         agenda,
         due=now + (_retry_s(round_.setbacks) if rejection else 0),
         round=round_,
         waiting_for=f"another try after: {rejection.detail}" if rejection else "the round to end",
-        shared_tries=agenda.shared_tries + (run.mode is Mode.SHARED and not free),
     )
 
 
@@ -257,8 +338,14 @@ def after_look(agenda: Agenda, history: History, view: View, now: float, chance:
     if not round_.goal.is_daemons:
         given_up = round_.setbacks >= PATIENCE and round_.goal is not Goal.BOOT
         return replace(agenda, round=None if given_up else replace(round_, setbacks=round_.setbacks + 1))
-    interval_s, jitter = agenda.interval_s, 1 + JITTER * (2 * chance - 1)
-    measured = any(run.mode is not Mode.SHARED for run in round_.finished)
+    if round_.goal is Goal.FOLLOW_UP:
+        return replace(agenda, due=max(now, agenda.round_at), round=None)
+    jitter, measured = (
+        1 + JITTER * (2 * chance - 1),
+        any(not run.mode.is_among_jobs for run in round_.finished),
+    )
+    if round_.finished and not measured:  # the search for an idle core goes on, in a new round
+        return replace(agenda, due=now, round=Round(history.last_round + 1, setbacks=round_.setbacks))
     incomplete = bool(unmeasured_kinds(history, view.node)) and round_.setbacks < PATIENCE
     lingering = (
         not view.jobs
@@ -266,12 +353,28 @@ def after_look(agenda: Agenda, history: History, view: View, now: float, chance:
         and (round_.goal is Goal.REQUESTED or not of_node(history, view.node.loaded_cpus(view.offered)))
         and _wants_node_run(agenda, history, view)
     )
+    overdue_at = max(agenda.shared_at, now + agenda.max_age_s - view.age_s)
+    latest = min(now + agenda.interval_s * jitter, overdue_at if overdue_at > now else math.inf)
     if (measured or round_.spent_s >= ROUND_BUDGET_S) and not incomplete and not lingering:
-        return replace(agenda, due=now + interval_s * jitter, round=None, waiting_for="the next round")
+        return replace(agenda, due=latest, round_at=latest, round=None, waiting_for="the next round")
     round_ = replace(round_, setbacks=round_.setbacks + 1)
     waiting_for = "the whole node to be idle" if measured and lingering else view.obstacle
-    delay_s = min(_retry_s(round_.setbacks), interval_s) * jitter
-    return replace(agenda, due=now + delay_s, round=round_, waiting_for=waiting_for)
+    return replace(
+        agenda,
+        due=min(now + _retry_s(round_.setbacks) * jitter, latest),
+        round=round_,
+        waiting_for=waiting_for,
+    )
+
+
+def after_review(agenda: Agenda, in_doubt: bool, now: float) -> Agenda:
+    follow_up_at = now + min(FOLLOW_UP_S, agenda.interval_s) if in_doubt else math.inf
+    return replace(
+        agenda,
+        due=min(agenda.due, follow_up_at),
+        follow_up_at=follow_up_at,
+        review_at=now + agenda.interval_s,
+    )
 
 
 def _retry_s(setbacks: int) -> float:

@@ -128,7 +128,11 @@ def has_moved(old: object, new: object, name: str = "") -> bool:
         return any(has_moved(old.get(name), new.get(name), name) for name in names)
     if isinstance(old, list) and isinstance(new, list):
         return len(old) != len(new) or any(map(has_moved, old, new))
-    if name.endswith(("Score", *STOCK)) and isinstance(old, (int, float)) and isinstance(new, (int, float)):
+    if (
+        name.endswith(("Score", attributes.MEMORY, *STOCK))
+        and isinstance(old, (int, float))
+        and isinstance(new, (int, float))
+    ):
         return abs(new - old) >= MOVED * old
     return old != new
 

@@ -19,13 +19,17 @@ from corebench.daemon import planner
 from corebench.daemon.planner import Agenda, Goal, View
 from corebench.log import Event, Journal
 from corebench.machine import activity, throttling
-from corebench.machine.node import Node
+from corebench.machine.node import Node, boot_id, software
 from corebench.machine.sysfs import Cpus, brief_list, format_list
 from corebench.measure import runner
-from corebench.measure.results import Measurement, Mode, Origin, Rejection, Result, Run, Stamp
+from corebench.measure.results import Measurement, Mode, Origin, Reason, Rejection, Result, Run, Stamp
 from corebench.measure.worker import job_sandboxes
 from corebench.state import failures, health
-from corebench.state.history import History, add
+from corebench.state.comparison import level
+from corebench.state.health import Health, Probe, Seen
+from corebench.state.history import History, add, with_health
+
+LOOK_S = 0.25
 
 
 class Clock(Protocol):
@@ -39,14 +43,14 @@ class Clock(Protocol):
 class Machine:
     """The real one: its counters, its workers, and what its kernel shows."""
 
-    look_s: float
+    first_look_s: float = LOOK_S  # a shorter one can mistake an agent's brief turn for a busy CPU
     job_dirs: tuple[Path, ...] = ()
     load_sensitive: bool = False
     until: float = math.inf  # by when every worker must have reported
     _throttled: tuple[Sequence[int], int] = ((), 0)
 
-    def look(self, node: Node, offered: int) -> View:
-        seen = activity.watch(node.root, node.limits.quotas, self.look_s)
+    def look(self, node: Node, offered: int, again: bool) -> View:
+        seen = activity.watch(node.root, node.limits.quotas, LOOK_S if again else self.first_look_s)
         return View(node, seen, offered, bool(job_sandboxes(self.job_dirs)), self.load_sensitive)
 
     def run(self, run: Run, node: Node) -> tuple[Measurement | Rejection, float]:
@@ -62,6 +66,12 @@ class Machine:
         newly_throttled = throttling.count(node.root, watched) > count
         return throttling.likely_cause(node.root, cpus, newly_throttled) if cpus else ""
 
+    def software(self, node: Node) -> str:
+        return software(node.root)
+
+    def boot(self, node: Node) -> str:
+        return boot_id(node.root)
+
     def chance(self) -> float:
         return random.random()
 
@@ -74,78 +84,135 @@ class Step:
     agenda: Agenda
     run: Run | None = None
     results: Sequence[Result] = ()
-    rejection: Rejection | None = None
+    rejections: Sequence[Rejection] = ()  # of the run, or of some of its workers
 
 
 def step(history: History, agenda: Agenda, node: Node, offered: int, machine: Machine, clock: Clock) -> Step:
     agenda = planner.open_round(agenda, history, clock.monotonic())
     round_ = agenda.round
     assert round_
-    view = machine.look(node, offered)
+    view = machine.look(node, offered, round_.setbacks > 0)
+    view = replace(view, now=clock.monotonic(), age_s=planner.age_s(history, clock.time()))
     run = planner.choose(agenda, history, view)
     if run is None:
-        agenda = planner.after_look(agenda, history, view, clock.monotonic(), machine.chance())
-        # On a full node no round ends, but CPUs can still be lost.
-        overdue = clock.monotonic() >= agenda.review_at and not round_.finished
-        if round_.goal.is_daemons and (overdue or not agenda.round):
-            history = _reviewed(history, round_, node, machine)
-            agenda = replace(agenda, review_at=clock.monotonic() + agenda.interval_s)
+        agenda = planner.after_look(agenda, history, view, view.now, machine.chance())
+        ended = not agenda.round or agenda.round.number != round_.number
+        # A round may stay open for months, and CPUs can still be lost.
+        if round_.goal.is_daemons and (ended or (view.now >= agenda.review_at and not round_.finished)):
+            found = health.review(history.health, round_.seen, node.topology, machine.software(node))
+            found = replace(found, cause=machine.why_slow(node, health.slow_cpus(found, node.topology)))
+            agenda = planner.after_review(agenda, found.in_doubt and found != history.health, view.now)
+            history = with_health(history, found, node.topology)
         return Step(history, agenda)
     outcome, cpu_s = machine.run(run, node)
-    now, results, rejection = max(0, int(clock.time())), [], None
+    now, streaks, results = max(0, int(clock.time())), history.failures, []
     if isinstance(outcome, Rejection):
-        rejection = outcome
-        streaks = failures.after_rejection(history.failures, run, outcome, now, agenda.interval_s)
-        history = history if streaks is history.failures else replace(history, failures=streaks)
+        rejection, measurement = outcome, Measurement({}, dropped=(outcome,))
+        streaks = failures.after_rejection(streaks, run, outcome, now, agenda.interval_s)
+    elif run.mode.is_probe:
+        rejection, measurement, streaks = None, outcome, failures.after_probes(streaks)
     else:
+        rejection, measurement = None, outcome
         stamp = Stamp(round_.number, now, Origin.BOOT if round_.goal is Goal.BOOT else Origin.ROUND)
         results = results_of(run, outcome, stamp, view)
         history = add(history, results, node.topology)
+        streaks = history.failures
+        for each in outcome.dropped:
+            if each.cpu is not None and each.reason.is_failure:
+                streaks = failures.after_rejection(
+                    streaks, Run(Mode.LONE, (each.cpu,)), each, now, agenda.interval_s
+                )
+        if outcome.memory_mbps:
+            found = health.after_node_run(
+                history.health, outcome.memory_mbps, len(run.cpus), machine.boot(node)
+            )
+            history = replace(history, health=found)
+    history = history if streaks == history.failures else replace(history, failures=streaks)
+    agenda = replace(agenda, round=replace(round_, seen=_with(round_.seen, run, measurement, view)))
     agenda = planner.after_run(agenda, run, rejection, cpu_s, clock.monotonic())
     if planner.is_complete(agenda, history, view):
         agenda = replace(agenda, round=None)
-    return Step(history, agenda, run, results, rejection)
+    return Step(history, agenda, run, results, measurement.dropped)
 
 
 def results_of(run: Run, measurement: Measurement, stamp: Stamp, view: View) -> list[Result]:
-    topology, busy = view.node.topology, view.activity.busy
-
-    def occupancy(cpus: Cpus) -> float:
-        ours = {sibling for cpu in cpus for sibling in topology.core_of[cpu]}
-        # Clocks and caches are a package's affair, unless a VM makes each CPU its own package.
-        near = {cpu for package in topology.packages or () if ours.intersection(package) for cpu in package}
-        others = (near - ours or set(topology.cpus) - ours) & busy.keys()
-        return round(fmean([busy[cpu] for cpu in others] or [0.0]), 3)
-
-    if run.mode is not Mode.SHARED:
-        return [Result(run.mode, stamp, occupancy(run.cpus), measurement.software, measurement.samples)]
-    stamp, results = replace(stamp, origin=Origin.PROVISIONAL), []
-    for cpu, sample in measurement.samples.items():
+    software, samples = measurement.software, measurement.samples
+    if not run.mode.is_among_jobs:
+        missing = tuple(cpu for cpu in run.cpus if cpu not in samples)
+        return [
+            Result(
+                run.mode,
+                stamp,
+                _occupancy(run.cpus, view),
+                software,
+                samples,
+                missing,
+                measurement.memory_mbps,
+            )
+        ]
+    stamp, results = replace(stamp, origin=Origin.AMONG_JOBS), []
+    for cpu, sample in samples.items():
         # Beside a busy sibling, what was measured is a loaded thread and not a lone core.
-        loaded = any(busy.get(sibling, 0) > 0.5 for sibling in topology.siblings([cpu]))
-        mode = Mode.CORE if loaded else Mode.LONE
-        results.append(Result(mode, stamp, occupancy((cpu,)), measurement.software, {cpu: sample}))
+        loaded = any(
+            view.activity.busy.get(sibling, 0) > 0.5 for sibling in view.node.topology.siblings([cpu])
+        )
+        results.append(
+            Result(
+                Mode.CORE if loaded else Mode.LONE, stamp, _occupancy((cpu,), view), software, {cpu: sample}
+            )
+        )
     return results
 
 
-def _reviewed(history: History, round_: planner.Round, node: Node, machine: Machine) -> History:
-    results = [result for result in history.results if result.stamp.round == round_.number]
-    found = health.review(history.health, results, round_.wrong, node.topology)
-    found = replace(found, cause=machine.why_slow(node, health.slow_cpus(found, node.topology)))
-    return history if found == history.health else replace(history, health=found)
+def _occupancy(cpus: Cpus, view: View) -> float:
+    topology, busy = view.node.topology, view.activity.busy
+    ours = {sibling for cpu in cpus for sibling in topology.core_of[cpu]}
+    # Clocks and caches are a package's affair, unless a VM makes each CPU its own package.
+    near = {cpu for package in topology.packages or () if ours.intersection(package) for cpu in package}
+    others = (near - ours or set(topology.cpus) - ours) & busy.keys()
+    return round(fmean([busy[cpu] for cpu in others] or [0.0]), 3)
+
+
+def _with(seen: Seen, run: Run, measurement: Measurement, view: View) -> Seen:
+    def cpus(*reasons: Reason) -> set[int]:
+        return {each.cpu for each in measurement.dropped if each.reason in reasons and each.cpu is not None}
+
+    probes = {
+        cpu: Probe(speed, level(_occupancy((cpu,), view)), not run.mode.yields)
+        for cpu, speed in measurement.probes.items()
+    }
+    wrong, crashed = seen.wrong | cpus(Reason.WRONG_ANSWER), seen.crashed | cpus(Reason.CRASHED, Reason.HUNG)
+    return Seen({**seen.probes, **probes}, seen.right.union(measurement.samples), wrong, crashed)
 
 
 def log_run(journal: Journal, done: Step) -> None:
     if not done.run:
         return
     mode = done.run.mode.value
-    if rejection := done.rejection:
+    for rejection in done.rejections:
         cpus = done.run.cpus if rejection.cpu is None else (rejection.cpu,)
         event = Event.FAILED if rejection.reason.is_failure else Event.REJECTED
-        message = f"Dropped the {mode} run on CPU {brief_list(cpus)}: {rejection.detail}"
+        what = f"a sample of the {mode} run" if done.results else f"the {mode} run"
+        message = f"Dropped {what} on CPU {brief_list(cpus)}: {rejection.detail}"
         journal.log(event, message, cpu=format_list(cpus), mode=mode, reason=rejection.reason.value)
     for result in done.results:
-        cpus, score = tuple(result.samples), f"{result.total / len(result.samples):.2f}"
+        cpus, score = tuple(result.samples), f"{result.mean:.2f}"
         others = "" if result.mode is Mode.NODE else f", with the other cores {result.occupancy:.0%} busy"
         message = f"CPU {brief_list(cpus)} scored {score} in a {mode} run{others}"
         journal.log(Event.RESULT, message, cpu=format_list(cpus), mode=mode, score=score)
+
+
+def log_health(journal: Journal, before: Health, after: Health, node: Node) -> None:
+    if after is before:
+        return
+    if before.software and after.software != before.software:
+        journal.log(
+            Event.NEW_BASELINE,
+            f"Health starts a new baseline for {after.software}; it was for {before.software}",
+        )
+    if reason := health.reason(after, node.topology):
+        cpus = format_list(health.slow_cpus(after, node.topology) or after.suspects) or None
+        journal.log_once(Event.UNHEALTHY, f"Unhealthy: {reason}", cpu=cpus, reason=reason)
+    elif health.reason(before, node.topology):
+        journal.log(Event.HEALTHY, "Healthy again")
+        journal.forget(Event.UNHEALTHY)

@@ -25,6 +25,7 @@ from corebench.doctor.facts import Facts, Inspection, Values
 from corebench.log import FILE_NAME
 from corebench.measure.score import METHOD
 from corebench.state.comparison import DRIFT, change
+from corebench.state.health import memory_loss
 from corebench.state.status import Status
 from corebench.text import plain
 
@@ -126,11 +127,14 @@ def knobs(facts: Facts) -> Verdicts:
 def results(facts: Facts) -> Verdicts:
     state = facts.state
     advertised = None if isinstance(facts.startd, Failure) else facts.startd.slot.get(STATUS)
-    if advertised == Status.STALE:
+    if state.daemon and state.status is Status.STALE and facts.daemon_state != "stopped":
+        remedy = f"See {LOG} for why its runs are dropped."
+        yield Finding("stale", "The advertised results are stale", state.cause, remedy)
+    elif advertised == Status.STALE:
         why, remedy = _why_stale(facts.daemon_state)
         yield Finding("stale", "The advertised results are stale", f"its heartbeats stopped: {why}", remedy)
     elif Status.FAILED in (advertised, state.status):
-        cause = (state.daemon and state.daemon.failure) or "the daemon gave the cause only in its log"
+        cause = state.cause or "the daemon gave the cause only in its log"
         remedy = f"See {LOG}, and try `condor_corebench run` as the daemon's user."
         yield Finding("failed", "Measurements keep failing", cause, remedy)
     elif state.daemon:
@@ -139,6 +143,9 @@ def results(facts: Facts) -> Verdicts:
     if state.loaded.problem and not state.loaded.writable:
         remedy = "Upgrade again, or move the file away to start anew."
         yield Finding("state", "Results are not being stored", state.loaded.problem, remedy)
+    if loss := memory_loss(state.loaded.history.health):
+        remedy = "Check the memory modules and their speed. If it is intended, run `condor_corebench accept`."
+        yield Finding("memory", "The node has lost memory bandwidth", loss, remedy)
     if state.health_reason:
         remedy = (
             "Check cooling, power and firmware settings. If it is intended, run `condor_corebench accept`."

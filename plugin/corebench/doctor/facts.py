@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 
 from corebench import Failure, hepscore, process
 from corebench.condor import bindings, startd
-from corebench.condor.ads import Scalar, clauses, evaluate_alone, references, scalar
+from corebench.condor.ads import Scalar, evaluate_alone, scalar
 from corebench.condor.attributes import PREFIX, STOCK
 from corebench.condor.config import Config
+from corebench.condor.policy import clauses, reach
 from corebench.condor.startd import configured_at
 from corebench.machine import cpuinfo
 from corebench.machine.node import identity
@@ -113,7 +114,7 @@ def blockers(classad: Any, ad: Any, start: str, seen: frozenset[str] = frozenset
         if name.isidentifier() and name in ad and name not in seen and not _is_ours(name):
             yield from blockers(classad, ad, str(ad.lookup(name)), seen | {name})  # a site's own sub-policy
             continue
-        reached = _reach(ad, classad.ExprTree(clause))
+        reached = reach(ad, classad.ExprTree(clause), _is_ours)
         ours = sorted({name for _, name in reached if _is_ours(name)})
         about_the_job = any(
             scope == "target" or (name not in ad and name not in ours) for scope, name in reached
@@ -121,17 +122,6 @@ def blockers(classad: Any, ad: Any, start: str, seen: frozenset[str] = frozenset
         outcome = evaluate_alone(classad.ExprTree(clause), ad)
         if ours and not about_the_job and not outcome:
             yield Blocker(clause, outcome, {name: scalar(ad, name) for name in ours})
-
-
-def _reach(ad: Any, parsed: Any) -> set[tuple[str, str]]:
-    """What an expression refers to, itself and through the site's own attributes."""
-    reached: set[tuple[str, str]] = set()
-    fresh = references(parsed)
-    while fresh:
-        reached |= fresh
-        sites = (name for _, name in fresh if name in ad and not _is_ours(name))
-        fresh = {each for name in sites for each in references(ad.lookup(name))} - reached
-    return reached
 
 
 def _is_ours(name: str) -> bool:

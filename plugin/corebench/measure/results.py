@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import median
+from statistics import fmean
 
 from corebench.machine.sysfs import Cpus
 from corebench.measure.score import REFERENCE_NS, Speed, Timings, median_speed, speed_of
@@ -16,7 +16,23 @@ class Mode(str, enum.Enum):
     LONE = "lone"  # one CPU, its siblings idle
     CORE = "core"  # all the CPUs of one core
     NODE = "node"  # all the CPUs that the startd offers
-    SHARED = "shared"  # beside whatever runs there; only for a provisional result
+    THREAD = "thread"  # an idle CPU whose sibling is busy
+    SHARED = "shared"  # beside whatever runs there
+    PROBE = "probe"  # no sample, only the probe, on one idle core after another
+    SHARED_PROBE = "shared-probe"  # the same on busy cores
+
+    @property
+    def yields(self) -> bool:
+        return self not in (Mode.SHARED, Mode.SHARED_PROBE)
+
+    @property
+    def is_probe(self) -> bool:
+        return self in (Mode.PROBE, Mode.SHARED_PROBE)
+
+    @property
+    def is_among_jobs(self) -> bool:
+        """It samples a busy core, which says nothing of the peak."""
+        return self in (Mode.THREAD, Mode.SHARED)
 
 
 class Reason(str, enum.Enum):
@@ -61,13 +77,15 @@ class Rejection:
 class Sample:
     speed: Speed
     spread: float  # how far the two halves of the run lie from their middle, relatively
-    fastest: float  # `speed.compute` by the fastest calls, which a neighbour moves least; for health
 
 
 @dataclass(frozen=True)
 class Measurement:
     samples: Mapping[int, Sample]
-    software: str
+    software: str = ""
+    dropped: tuple[Rejection, ...] = ()  # the workers of a group that gave no sample
+    memory_mbps: float | None = None  # per CPU; only in a whole-node run
+    probes: Mapping[int, float] = field(default_factory=dict)
 
 
 MIN_CALLS = 8
@@ -91,13 +109,13 @@ def validate(cpu: int, timings: Timings) -> Sample | Rejection:
     if max(early, late) > MAX_SWING * min(early, late):
         change = f"the score went from {early:.1f} to {late:.1f} within the run"
         return Rejection(Reason.UNSTEADY, f"{change}; the limit is a factor of {MAX_SWING}", cpu)
-    return Sample(speed_of(timings), abs(early - late) / (early + late), speed_of(timings, min).compute)
+    return Sample(speed_of(timings), abs(early - late) / (early + late))
 
 
 class Origin(str, enum.Enum):
     ROUND = "round"
     BOOT = "boot"
-    PROVISIONAL = "provisional"
+    AMONG_JOBS = "provisional"  # as format 1 names it
 
 
 @dataclass(frozen=True)
@@ -114,6 +132,8 @@ class Result:
     occupancy: float  # how busy the package's other cores were, 0 to 1
     software: str
     samples: Mapping[int, Sample]
+    missing: Cpus = ()  # took part, but gave no sample
+    memory_mbps: float | None = None
 
     @cached_property
     def cpu(self) -> int:
@@ -123,10 +143,6 @@ class Result:
     def speed(self) -> Speed:
         return median_speed(sample.speed for sample in self.samples.values())
 
-    @cached_property
-    def fastest(self) -> float:
-        return median(sample.fastest for sample in self.samples.values())
-
     @property
-    def total(self) -> float:
-        return sum(sample.speed.score for sample in self.samples.values())
+    def mean(self) -> float:
+        return fmean(sample.speed.score for sample in self.samples.values())

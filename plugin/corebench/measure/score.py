@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
@@ -60,9 +60,11 @@ class Speed(NamedTuple):
         return Speed(*(part * factor for part in self))
 
 
-def speed_of(timings: Timings, pick: Callable[[Sequence[float]], float] = fmean) -> Speed:
+def speed_of(timings: Timings) -> Speed:
     """A job gets the mean call: slow moments count, whether a sibling thread or a crowded cache made them."""
-    ratios = {name: REFERENCE_NS[name] / pick(timings[name]) for kind in COMPUTE_US.values() for name in kind}
+    ratios = {
+        name: REFERENCE_NS[name] / fmean(timings[name]) for kind in COMPUTE_US.values() for name in kind
+    }
     middle = median(ratios.values())
 
     def over(kinds: Iterable[str]) -> float:
@@ -70,7 +72,7 @@ def speed_of(timings: Timings, pick: Callable[[Sequence[float]], float] = fmean)
         own = (ratios[name] for kind in kinds for name in COMPUTE_US[kind])
         return geometric_mean(min(max(ratio, middle / MAX_LEAD), middle * MAX_LEAD) for ratio in own)
 
-    memory = sum(REFERENCE_NS[name] for name in MEMORY_US) / sum(pick(timings[name]) for name in MEMORY_US)
+    memory = sum(REFERENCE_NS[name] for name in MEMORY_US) / sum(fmean(timings[name]) for name in MEMORY_US)
     return Speed(over(COMPUTE_US), memory, over(FLOATING), over(INTEGER))
 
 

@@ -2,38 +2,67 @@
 
 All its work, loading included, is done on the CPU under measurement and under guard, so that a run
 takes nothing from any other CPU. The workers of a run share one byte each on a board. None is timed
-until all are working, and none stops until all are timed. A run may go on beyond that for a steadier
-mean, but then whatever wants a CPU only ends it early, and does not spoil it.
+until all are working, and none stops until all are timed; a quarter of them may straggle or leave.
+A run may go on beyond that for a steadier mean, and whatever then wants a CPU does not spoil it.
 
 SCHED_IDLE only yields within one scheduling group, and HTCondor's jobs have their own. So the
 worker compares wall time with its CPU time between kernel calls. A gap with an involuntary context
 switch means that something else ran here. A gap without one is steal time or an interrupt, which
-spoils that call but harms nobody.
+spoils that call but harms nobody. When something else has run, the worker steps aside. A monitoring
+agent is gone when it comes back, and a job is not.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import os
 import resource
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from corebench.machine.activity import TICK_S, read_ticks
 from corebench.machine.sysfs import Cpus
-from corebench.measure.results import MIN_CALLS, Measurement, Reason, Rejection, Sample, validate
-from corebench.measure.score import Timings
+from corebench.measure.probe import probe
+from corebench.measure.results import (
+    MAX_RATIO,
+    MIN_CALLS,
+    Measurement,
+    Mode,
+    Reason,
+    Rejection,
+    Sample,
+    validate,
+)
+from corebench.measure.score import BUFFER_BYTES, Timings
 
 CLEAN_GAP_NS = 20_000
-MAX_DEBT_NS = 4_000_000  # kernel threads and a daemon's brief wake-ups stay below this
+MAX_DEBT_NS = 2_000_000  # kernel threads stay below this
 FORGIVEN_SHARE = 0.05
-SIBLING_BUSY_S = 0.03  # three ticks; a single one may be a passing interrupt
+ASIDE_S = 0.02  # for an agent to finish
+QUIET_NS = 15_000_000  # whatever is back within this, or stayed for as long, is taken for a job
+SIBLING_BUSY_S, SIBLING_WINDOW_S = 0.04, 0.15
+TIMED_S = 0.08
+MAX_TIMED_S = 2.0  # for slow CPUs and heavy steal, which need longer to gather enough calls
+SHARED_CPU_S = 0.38  # leaves room within half a CPU-second for the last pass, the exit and the probes
+MAX_SHARED_LOADING_S = 2.0
+STREAM_S = 0.1
+STRAGGLER_S = 0.5
+PROBES_S, MAX_PROBE_S = 0.3, 0.05  # in all, and on one idle core, whose clock has to come up first
+SHARED_PROBE_S = 0.0005
+CALLS_PER_TURN = 2  # as the times on record were taken; the second finds its code in the core's cache
+LOADING_CHECK_S = 0.001
+LOOK_AROUND_S = 0.01
+THREAD_VARIABLES = ("OMP", "OPENBLAS", "GOTO", "MKL", "BLIS")
+LOADING, STREAMING, STREAMED, WORKING, TIMED, LEAVING = range(6)
 
 
 class Clocks(NamedTuple):
@@ -64,15 +93,18 @@ class Surroundings:
 
     def __init__(self, root: Path, siblings: frozenset[int], job_dirs: Sequence[Path]) -> None:
         self._root, self._siblings, self._job_dirs = root, siblings, job_dirs
-        self._busy_s = self._sibling_busy_s()
+        self._busy_s, self._since = self._sibling_busy_s(), time.monotonic()
         self._jobs = job_sandboxes(job_dirs)
 
     def objection(self, cpu: int) -> Rejection | None:
         if os.sched_getaffinity(0) != {cpu}:
             return Rejection(Reason.MOVED, "the CPU went offline or left our cpuset", cpu)
-        for sibling, busy_s in self._sibling_busy_s().items():
+        latest = self._sibling_busy_s()
+        for sibling, busy_s in latest.items():
             if busy_s - self._busy_s.get(sibling, busy_s) > SIBLING_BUSY_S - TICK_S / 2:
                 return Rejection(Reason.SIBLING_BUSY, f"its sibling, CPU {sibling}, became busy", cpu)
+        if time.monotonic() - self._since > SIBLING_WINDOW_S:  # an agent's brief turns do not add up
+            self._busy_s, self._since = latest, time.monotonic()
         if not job_sandboxes(self._job_dirs) <= self._jobs:
             return Rejection(Reason.JOB_STARTED, "a job is starting", cpu)
         return None
@@ -94,22 +126,12 @@ def job_sandboxes(job_dirs: Sequence[Path]) -> set[str]:
 if TYPE_CHECKING:
     from corebench.measure.kernels import Kernel
 
-TIMED_S = 0.08
-MAX_TIMED_S = 2.0  # for slow CPUs and heavy steal, which need longer to gather enough calls
-SHARED_CPU_S = 0.42  # leaves room within half a CPU-second for the last pass and the exit
-MAX_SHARED_LOADING_S = 2.0
-CALLS_PER_TURN = 2  # as the times on record were taken; the second finds its code in the core's cache
-LOADING_CHECK_S = 0.002
-LOOK_AROUND_S = 0.01
-THREAD_VARIABLES = ("OMP", "OPENBLAS", "GOTO", "MKL", "BLIS")
-LOADING, WORKING, TIMED, LEAVING = b"\0", b"\1", b"\2", b"\3"
-
 
 @dataclass(frozen=True)
 class Order:
-    cpus: Cpus  # visited in turn; several only in a shared run, to load numpy but once
+    mode: Mode
+    cpus: Cpus  # visited in turn; several only in a shared run or a probe
     seat: int
-    yields: bool
     root: Path
     idle_siblings: frozenset[int] = frozenset()  # to be watched
     job_dirs: tuple[Path, ...] = ()
@@ -127,6 +149,11 @@ def work(order: Order, board: mmap.mmap, gate: tuple[int, int], pipe: Connection
         worker.report(Rejection(Reason.CRASHED, f"{type(error).__name__}: {error}", order.cpus[0]))
 
 
+def spare(workers: int) -> int:
+    """How many of a group may be missing while the others still count as loaded."""
+    return workers // 4
+
+
 def is_timed(timings: Timings, spent_s: float, allowed_s: float) -> bool:
     """A slow CPU overruns its allowance rather than end with too few calls, which would waste it all."""
     calls = min(map(len, timings.values()))
@@ -142,11 +169,15 @@ class _Worker:
 
     def __init__(self, order: Order, board: mmap.mmap, pipe: Connection) -> None:
         self._order, self._board, self._pipe = order, board, pipe
-        self._look_at_ns = 0
+        self._look_at_ns, self._resumed_ns = 0, -QUIET_NS
+        self._anywhere = os.sched_getaffinity(0)
         self._pin(order.cpus[0])
 
     def report(self, outcome: Measurement | Rejection) -> NoReturn:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        if isinstance(outcome, Rejection) or self._debt_ns > MAX_DEBT_NS:
+            with contextlib.suppress(OSError):  # freeing our memory takes milliseconds, so not on this CPU
+                os.sched_setaffinity(0, self._anywhere - {self._cpu})
         self._pipe.send(outcome)
         os._exit(0)  # not an exception: numpy's import, which we may be inside, would swallow it
 
@@ -154,9 +185,11 @@ class _Worker:
         order = self._order
         self._surroundings = Surroundings(order.root, order.idle_siblings, order.job_dirs)
         self._clocks = read_clocks()
-        os.environ.update({f"{library}_NUM_THREADS": "1" for library in THREAD_VARIABLES})
-        if order.yields:
+        if order.mode.yields:
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        if order.mode.is_probe:
+            return self._probe()
+        os.environ.update({f"{library}_NUM_THREADS": "1" for library in THREAD_VARIABLES})
         signal.signal(signal.SIGALRM, self._check_loading)
         signal.setitimer(signal.ITIMER_REAL, LOADING_CHECK_S)
         from corebench.measure import kernels
@@ -164,82 +197,134 @@ class _Worker:
         self._kernels = kernels.build()
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         self._pass()  # a first call also pays for loading code and growing the heap
-        self._board[order.seat] = WORKING[0]
-        while self._any_is(LOADING):
-            self._pass()
+        memory_mbps = self._stream(BUFFER_BYTES // kernels.INPUTS) if order.mode is Mode.NODE else None
+        self._meet(WORKING, self._pass)
         until, timings = time.monotonic() + order.wished_s, {}
         for turn, cpu in enumerate(order.cpus):
             if turn:
                 self._pin(cpu)
             timings[cpu] = self._time(len(order.cpus) - turn)
-        self._stay(timings[self._cpu], until)
+        # Keep the CPU loaded while others are timed, and add to our own timings while they work.
+        self._meet(TIMED, lambda: self._pass(timings[self._cpu]))
+        while time.monotonic() < until and not self._is_over():
+            self._pass(timings[self._cpu])
+        self._board[order.seat] = LEAVING
         samples: dict[int, Sample] = {}
         for cpu in order.cpus:
             verdict = validate(cpu, timings[cpu])
             if isinstance(verdict, Rejection):
                 return verdict
             samples[cpu] = verdict
-        return Measurement(samples, kernels.software())
+        return Measurement(samples, kernels.software(), memory_mbps=memory_mbps)
 
     def _pin(self, cpu: int) -> None:
+        self._cpu, self._debt_ns = cpu, 0.0
         try:
             os.sched_setaffinity(0, {cpu})
         except OSError:
             self.report(Rejection(Reason.MOVED, "the CPU is offline or outside our cpuset", cpu))
-        self._cpu, self._clocks, self._debt_ns = cpu, read_clocks(), 0.0
+        self._clocks = read_clocks()
 
-    def _any_is(self, *stages: bytes) -> bool:
-        return any(self._board.find(stage) >= 0 for stage in stages)
+    def _probe(self) -> Measurement | Rejection:
+        """A CPU that something else wants is passed over."""
+        cpus, yields, speeds = self._order.cpus, self._order.mode.yields, {}
+        for cpu in cpus:
+            self._pin(cpu)
+            until = time.thread_time() + (
+                min(MAX_PROBE_S, PROBES_S / len(cpus)) if yields else SHARED_PROBE_S
+            )
+            best = 0.0
+            while not best or time.thread_time() < until:
+                if (speed := probe()) is None:
+                    return Rejection(Reason.WRONG_ANSWER, "the probe gave a wrong answer", cpu)
+                best, (self._debt_ns, _) = max(best, speed), self._account()
+                if yields and self._debt_ns > MAX_DEBT_NS:
+                    break
+            else:
+                if best > MAX_RATIO:
+                    return Rejection(Reason.BAD_TIMING, "the probe took no time", cpu)
+                speeds[cpu] = best
+        return Measurement({}, probes=speeds)
+
+    def _behind(self, stage: int) -> int:
+        return sum(map(self._board[:].count, range(stage)))
+
+    def _is_over(self) -> bool:
+        board = self._board[:]
+        return board[self._order.seat] == LEAVING or board.count(LEAVING) > spare(len(board))
+
+    def _meet(self, stage: int, keep_busy: Callable[[], object]) -> None:
+        """Wait for the others to reach this stage."""
+        self._board[self._order.seat], until = stage, math.inf
+        while (behind := self._behind(stage)) and time.monotonic() < until and not self._is_over():
+            if behind <= spare(len(self._board)):
+                until = min(until, time.monotonic() + STRAGGLER_S)
+            keep_busy()
+
+    def _stream(self, bytes_per_call: int) -> float | None:
+        """MB/s while all workers read memory at once, which is the only way to reach its limit."""
+        self._meet(STREAMING, partial(self._call, "stream"))
+        until, times = time.monotonic() + STREAM_S, []
+        while time.monotonic() < until:
+            if spent_ns := self._call("stream"):
+                times.append(spent_ns)
+        self._meet(STREAMED, partial(self._call, "stream"))
+        return 1000 * bytes_per_call / fmean(times) if len(times) >= MIN_CALLS else None
 
     def _time(self, cpus_left: int) -> dict[str, list[float]]:
         timings: dict[str, list[float]] = {name: [] for name in self._kernels}
         start = time.process_time()
-        allowed_s = MAX_TIMED_S if self._order.yields else (SHARED_CPU_S - start) / cpus_left
+        allowed_s = MAX_TIMED_S if self._order.mode.yields else (SHARED_CPU_S - start) / cpus_left
         while not is_timed(timings, time.process_time() - start, allowed_s):
-            for name, ns in self._pass():
-                timings[name].append(ns)
+            if self._is_over():
+                self.report(Rejection(Reason.CONTENDED, "the other workers have left", self._cpu))
+            self._pass(timings)
         self._look_at_ns = 0
         self._check()
         return timings
 
-    def _stay(self, timings: dict[str, list[float]], until: float) -> None:
-        """Keep the CPU loaded while others are timed, and add to our own timings while all still work."""
-        self._board[self._order.seat] = TIMED[0]
-        while not self._any_is(LEAVING) and (self._any_is(WORKING) or time.monotonic() < until):
-            for name, ns in self._pass():
-                timings[name].append(ns)
-        self._board[self._order.seat] = LEAVING[0]
-
-    def _pass(self) -> list[tuple[str, int]]:
-        clean = []
-        for name, kernel in self._kernels.items():
+    def _pass(self, timings: Mapping[str, list[float]] | None = None) -> None:
+        calls = []
+        for name in self._kernels:
             for _ in range(CALLS_PER_TURN):
-                given = kernel.next_input()
-                start_ns = time.thread_time_ns()
-                answer = kernel.function(given)
-                spent_ns = time.thread_time_ns() - start_ns
-                if not kernel.is_right(answer):
-                    self.report(Rejection(Reason.WRONG_ANSWER, f"{name} gave a wrong answer", self._cpu))
-                del answer  # or the next call would be charged with freeing it
-                if self._check():
-                    clean.append((name, spent_ns))
-                if self._any_is(LEAVING):  # part of this pass may have run under less load
-                    return []
-        return clean
+                calls.append((name, self._call(name)))
+                if self._is_over():  # part of this pass may have run under less load
+                    return
+        for name, spent_ns in calls:
+            if timings and spent_ns is not None:
+                timings[name].append(spent_ns)
+
+    def _call(self, name: str) -> int | None:
+        """Its CPU time; None if it was disturbed."""
+        kernel = self._kernels[name]
+        given = kernel.next_input()
+        start_ns = time.thread_time_ns()
+        answer = kernel.function(given)
+        spent_ns = time.thread_time_ns() - start_ns
+        if not kernel.is_right(answer):
+            self.report(Rejection(Reason.WRONG_ANSWER, f"{name} gave a wrong answer", self._cpu))
+        return spent_ns if self._check() else None
 
     def _check_loading(self, *_: object) -> None:
         self._check()
-        if not self._order.yields and time.process_time() > MAX_SHARED_LOADING_S:
+        if not self._order.mode.yields and time.process_time() > MAX_SHARED_LOADING_S:
             self.report(Rejection(Reason.DISTURBED, "loading took all the time we may share", self._cpu))
         signal.setitimer(signal.ITIMER_REAL, LOADING_CHECK_S)
 
-    def _check(self) -> bool:
-        """Give way if we must. Otherwise say whether the time since the last check was all ours."""
+    def _account(self) -> tuple[float, bool]:
         before, self._clocks = self._clocks, read_clocks()
-        self._debt_ns, clean = account(self._debt_ns, before, self._clocks)
-        if self._order.yields and self._debt_ns > MAX_DEBT_NS:
-            detail = f"another task ran there for {self._debt_ns / 1e6:.0f} ms"
-            self._give_way(Rejection(Reason.CONTENDED, detail, self._cpu))
+        return account(self._debt_ns, before, self._clocks)
+
+    def _check(self) -> bool:
+        """Step aside or give way if we must. Says whether the time since the last check was all ours."""
+        self._debt_ns, clean = self._account()
+        if self._order.mode.yields and self._debt_ns > MAX_DEBT_NS:
+            if self._debt_ns > QUIET_NS or self._clocks.cpu_ns - self._resumed_ns < QUIET_NS:
+                self._give_way(Rejection(Reason.CONTENDED, "another task wants this CPU", self._cpu))
+            else:
+                time.sleep(ASIDE_S)
+                self._clocks, self._debt_ns = read_clocks(), 0.0
+                self._resumed_ns = self._clocks.cpu_ns
         if self._clocks.wall_ns >= self._look_at_ns:
             if objection := self._surroundings.objection(self._cpu):
                 self._give_way(objection)
@@ -247,6 +332,6 @@ class _Worker:
         return clean
 
     def _give_way(self, why: Rejection) -> None:
-        if self._any_is(LOADING, WORKING) or why.reason is Reason.MOVED:
+        if self._behind(TIMED) or why.reason is Reason.MOVED:
             self.report(why)
-        self._board[self._order.seat] = LEAVING[0]
+        self._board[self._order.seat] = LEAVING

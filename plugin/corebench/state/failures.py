@@ -15,7 +15,7 @@ from corebench.measure.results import Mode, Rejection, Result, Run
 
 IN_A_ROW = 3
 DROPPED_ROUNDS, MAX_DROPPED_S = 4, 3600  # for which memory may be short, or a host noisy
-ALL, DROPPED = "all", "dropped"  # the other subjects are a CPU's number, or a key of GROUP_RUNS
+ALL, DROPPED, PROBES = "all", "dropped", "probes"  # the other subjects are CPUs' numbers and GROUP_RUNS
 GROUP_RUNS = {Mode.NODE.value: "whole-node runs", Mode.CORE.value: "runs on a whole core"}
 
 
@@ -45,10 +45,16 @@ def after_rejection(
         return before
     if not rejection.reason.is_failure:
         return {**before, DROPPED: longer(DROPPED, min(DROPPED_ROUNDS * interval_s, MAX_DROPPED_S))}
+    if run.mode.is_probe:
+        return {**before, PROBES: longer(PROBES)}
     own = run.mode.value if run.mode.value in GROUP_RUNS else str(rejection.cpu or run.cpus[0])
     # While everything fails no CPU is to blame, or each would have to be cleared after the repair.
-    subjects = [ALL, own] if count(own) >= count(ALL) and run.mode is not Mode.SHARED else [ALL]
+    subjects = [ALL, own] if count(own) >= count(ALL) else [ALL]
     return {**before, **{subject: longer(subject) for subject in subjects}}
+
+
+def after_probes(before: Failures) -> Failures:
+    return {subject: streak for subject, streak in before.items() if subject != PROBES}
 
 
 def after_results(before: Failures, results: Sequence[Result]) -> Failures:
@@ -60,7 +66,7 @@ def cause(failures: Failures, node: Node) -> str:
     """Why the status is "failed"; empty if it is not. Runs that the node can no longer make do not count."""
     runs = {subject: f"runs on CPU {subject}" for subject in failures if subject.isdecimal()}
     runs = {subject: words for subject, words in runs.items() if int(subject) in node.usable}
-    runs.update({**GROUP_RUNS, ALL: "runs", DROPPED: "runs"})
+    runs.update({**GROUP_RUNS, ALL: "runs", DROPPED: "runs", PROBES: "probes"})
     if len(node.cores) == len(node.usable):
         del runs[Mode.CORE.value]
     failed = [subject for subject in runs if subject in failures and failures[subject].failed]

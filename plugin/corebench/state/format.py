@@ -11,10 +11,10 @@ from corebench.measure.results import MAX_RATIO, Mode, Origin, Result, Sample, S
 from corebench.measure.score import Speed
 from corebench.state.comparison import FULL
 from corebench.state.failures import Streak
-from corebench.state.health import Evidence, Health
+from corebench.state.health import Evidence, Health, Memory
 from corebench.state.history import History
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 16 << 20  # 8192 CPUs need about 6 MiB for each method
 MAX_COUNT = 1 << 53
 
@@ -47,16 +47,19 @@ def _written(history: History) -> dict[str, object]:
             **vars(result.stamp),
             "occupancy": result.occupancy,
             "software": result.software,
-            "samples": {
-                cpu: [*each.speed, each.spread, each.fastest] for cpu, each in result.samples.items()
-            },
+            "samples": {cpu: [*each.speed, each.spread] for cpu, each in result.samples.items()},
+            **({"missing": result.missing} if result.missing else {}),
+            **({"memory_mbps": result.memory_mbps} if result.memory_mbps else {}),
         }
         for result in history.results
     ]
     failures = {subject: vars(streak) for subject, streak in history.failures.items()}
-    written: dict[str, object]
-    written = {"changed": history.changed, "results": results, "health": asdict(history.health)}
-    return {**written, "failures": failures} if failures else written
+    return {
+        "changed": history.changed,
+        "results": results,
+        "health": asdict(history.health),
+        "failures": failures,
+    }
 
 
 def decode(data: bytes) -> State:
@@ -66,8 +69,8 @@ def decode(data: bytes) -> State:
         document = json.loads(data)
         if (version := _whole(document["format"], 1, MAX_COUNT)) > FORMAT:
             raise TooNew(f"it has format {version}, and this release reads format {FORMAT}")
-        if version == 1:
-            _migrate_format_1(document)
+        if version < FORMAT:
+            _migrate(document)
         earlier = {method: _history(entry) for method, entry in document["earlier"].items()}
         history = replace(_history(document), earlier=earlier)
         return State(str(document["hardware"]), str(document["method"]), history)
@@ -77,12 +80,13 @@ def decode(data: bytes) -> State:
         raise Damaged(str(error)) from None
 
 
-def _migrate_format_1(document: Any) -> None:
-    """It held one method, whose compute ratio was that of the fastest calls."""
-    document["earlier"] = {}
-    for entry in document["results"]:
-        for cpu, (compute, *rest) in entry["samples"].items():
-            entry["samples"][cpu] = [compute, *rest, compute]
+def _migrate(document: Any) -> None:
+    """Format 1 held one method. Format 2 had a sixth number in each sample, which health went by."""
+    for history in (document, *document.setdefault("earlier", {}).values()):
+        history.setdefault("failures", {})
+        history["health"].update(crashes={}, memory=asdict(Memory()))
+        for entry in history["results"]:
+            entry["samples"] = {cpu: numbers[:5] for cpu, numbers in entry["samples"].items()}
 
 
 def _history(entry: Any) -> History:
@@ -90,7 +94,7 @@ def _history(entry: Any) -> History:
         tuple(map(_result, entry["results"])),
         {kind: _whole(number, 0, MAX_COUNT) for kind, number in entry["changed"].items()},
         _health(entry["health"]),
-        {subject: _streak(each) for subject, each in entry.get("failures", {}).items()},
+        {subject: _streak(each) for subject, each in entry["failures"].items()},
     )
 
 
@@ -101,16 +105,24 @@ def _streak(entry: Any) -> Streak:
 
 def _result(entry: Any) -> Result:
     samples = {
-        _cpu(cpu): Sample(Speed(*map(_ratio, speed)), _real(spread, 0, 1), _ratio(fastest))
-        for cpu, (*speed, spread, fastest) in entry["samples"].items()
+        _cpu(cpu): Sample(Speed(*map(_ratio, speed)), _real(spread, 0, 1))
+        for cpu, (*speed, spread) in entry["samples"].items()
     }
     if not samples:
         raise ValueError("a result has no samples")
     stamp = Stamp(
         _whole(entry["round"], 0, MAX_COUNT), _whole(entry["time"], 0, MAX_COUNT), Origin(entry["origin"])
     )
+    missing, mbps = tuple(map(_cpu, entry.get("missing", ()))), entry.get("memory_mbps")
+    occupancy, software = _real(entry["occupancy"], 0, 1), str(entry["software"])
     return Result(
-        Mode(entry["mode"]), stamp, _real(entry["occupancy"], 0, 1), str(entry["software"]), samples
+        Mode(entry["mode"]),
+        stamp,
+        occupancy,
+        software,
+        samples,
+        missing,
+        None if mbps is None else _mbps(mbps),
     )
 
 
@@ -122,6 +134,7 @@ def _health(entry: Any) -> Health:
             tuple(_real(ratio, 0, MAX_COUNT) for ratio in each["ratios"]), each["flagged"] is True
         )
 
+    memory = entry["memory"]
     return Health(
         software=str(entry["software"]),
         baselines={
@@ -131,11 +144,17 @@ def _health(entry: Any) -> Health:
         kinds={kind: evidence(each) for kind, each in entry["kinds"].items()},
         cores={_cpu(cpu): evidence(each) for cpu, each in entry["cores"].items()},
         answers={_cpu(cpu): evidence(each) for cpu, each in entry["answers"].items()},
+        crashes={_cpu(cpu): evidence(each) for cpu, each in entry["crashes"].items()},
         accepted={_cpu(cpu): _ratio(ratio) for cpu, ratio in entry["accepted"].items()},
         cpus=tuple(map(_cpu, entry["cpus"])),
         smt_disabled=entry["smt_disabled"] is True,
         presence=evidence(entry["presence"]),
         cause=str(entry["cause"]),
+        memory=Memory(
+            str(memory["boot"]),
+            _whole(memory["cpus"], 0, MAX_CPU),
+            *(tuple(map(_mbps, memory[key])) for key in ("before", "since")),
+        ),
     )
 
 
@@ -145,6 +164,10 @@ def _cpu(value: Any) -> int:
 
 def _ratio(value: Any) -> float:
     return _real(value, 1 / MAX_RATIO / 2, MAX_RATIO * 2)
+
+
+def _mbps(value: Any) -> float:
+    return _real(value, 1, MAX_COUNT)
 
 
 def _real(value: Any, low: float, high: float) -> float:

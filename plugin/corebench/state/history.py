@@ -15,11 +15,12 @@ from corebench.measure.results import Mode, Origin, Result
 from corebench.measure.score import Speed, median_speed
 from corebench.state.comparison import CHANGE, ROUNDS, band, change, level, to_past
 from corebench.state.failures import Failures, after_results
-from corebench.state.health import Health
+from corebench.state.health import Evidence, Health
 
 WINDOW = 2 * ROUNDS - 1  # rounds in a median, so that a change carries it just as it is confirmed
 KEPT_ROUNDS = WINDOW + ROUNDS
 NODE_WINDOW = 3
+AMONG_JOBS_ROUNDS = 96  # for which a result among jobs counts, on a node that has had idle cores since
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,16 @@ class Point:
     spread: float
 
 
-def of_kind(history: History, kind: Kind, mode: Mode, provisional: bool = False) -> list[Result]:
-    """The results since the kind's speed last changed."""
+def of_kind(history: History, kind: Kind, mode: Mode | None, among_jobs: bool = False) -> list[Result]:
+    """The results since the kind's speed last changed. None is any mode."""
     cpus, since = set(kind.cpus), history.changed.get(kind.name, 0)
     return [
         result
         for result in history.results
-        if result.mode is mode
+        if mode in (result.mode, None)
         and result.cpu in cpus
         and result.stamp.round >= since
-        and (result.stamp.origin is Origin.PROVISIONAL) == provisional
+        and (result.stamp.origin is Origin.AMONG_JOBS) == among_jobs
     ]
 
 
@@ -67,7 +68,11 @@ def of_node(history: History, cpus: Cpus) -> list[Result]:
     since = max(history.changed.values(), default=0)
     results: list[Result] = []
     for result in history.results:
-        if result.mode is Mode.NODE and result.stamp.round >= since and result.samples.keys() == set(cpus):
+        if (
+            result.mode is Mode.NODE
+            and result.stamp.round >= since
+            and {*result.samples, *result.missing} == set(cpus)
+        ):
             if any(other.stamp.origin is Origin.BOOT for other in [result, *results]):
                 results.clear()
             results.append(result)
@@ -79,7 +84,7 @@ def latest_by_core(history: History, topology: Topology) -> dict[Cpus, Result]:
         topology.core_of[result.cpu]: result
         for result in history.results
         if result.mode is Mode.LONE
-        and result.stamp.origin is not Origin.PROVISIONAL
+        and result.stamp.origin is not Origin.AMONG_JOBS
         and result.cpu in topology.core_of
     }
 
@@ -108,6 +113,17 @@ def add(history: History, results: Sequence[Result], topology: Topology) -> Hist
             changed[kind.name] = series[-ROUNDS].round
     kept, failures = _worth_keeping(history, topology), after_results(history.failures, results)
     return replace(history, results=kept, changed=changed, failures=failures)
+
+
+def with_health(history: History, health: Health, topology: Topology) -> History:
+    """A kind whose clock has fallen or recovered while jobs held all its cores loses its older results."""
+    changed = dict(history.changed)
+    for kind in topology.kinds:
+        was, now = (each.kinds.get(kind.name, Evidence()).flagged for each in (history.health, health))
+        latest = of_kind(history, kind, None, among_jobs=True)[-1:]
+        if was != now and latest and latest[0].stamp.round == history.last_round:
+            changed[kind.name] = history.last_round
+    return history if health == history.health else replace(history, health=health, changed=changed)
 
 
 def window(series: Sequence[Point], pick: Callable[[Iterable[int]], int]) -> list[Point]:
@@ -143,20 +159,19 @@ def _worth_keeping(history: History, topology: Topology) -> tuple[Result, ...]:
     """Each core's latest result, the latest rounds of each series, and the latest whole-node runs."""
     latest = {id(result) for result in latest_by_core(history, topology).values()}
     rounds: dict[object, set[int]] = {}
-    measured: set[str | None] = set()
     kept = []
     for result in reversed(history.results):
         kind = topology.kind_of[result.cpu].name if result.cpu in topology.kind_of else None
         if result.mode is Mode.NODE:
             seen, room = rounds.setdefault(Mode.NODE, set()), NODE_WINDOW
-        elif result.stamp.origin is Origin.PROVISIONAL:
-            seen, room = rounds.setdefault((Origin.PROVISIONAL, kind), set()), int(kind not in measured)
+        elif result.stamp.origin is Origin.AMONG_JOBS:
+            recent = history.last_round - result.stamp.round < AMONG_JOBS_ROUNDS
+            seen, room = rounds.setdefault((Origin.AMONG_JOBS, kind), set()), WINDOW * recent
         else:
             seen, room = (
                 rounds.setdefault((result.mode, kind, band(level(result.occupancy))), set()),
                 KEPT_ROUNDS,
             )
-            measured.add(kind)
         if len(seen) < room:
             seen.add(result.stamp.round)
         if result.stamp.round in seen or id(result) in latest:

@@ -10,8 +10,9 @@ from statistics import fmean, median
 from corebench.machine.node import Node
 from corebench.machine.sysfs import Cpus
 from corebench.machine.topology import Kind
-from corebench.measure.results import Mode
+from corebench.measure.results import Mode, Result
 from corebench.measure.score import Speed, median_speed
+from corebench.state.comparison import ROUNDS
 from corebench.state.history import History, Point, of_kind, of_node, points, window
 
 
@@ -32,6 +33,7 @@ class Scores:
     provisional: bool
     spread: float
     last_run: int
+    memory_mbps: float | None
 
     @property
     def peak(self) -> Speed:
@@ -65,11 +67,16 @@ def scores_of(history: History, node: Node, offered: int) -> Scores | None:
     cpus = node.loaded_cpus(offered)
     runs = of_node(history, cpus)
     spread = max(each.spread for each in known.values())
+    loaded, measured = _modelled(known, node, cpus), bool(runs)
     if runs:
-        loaded = {cpu: median(run.samples[cpu].speed.score for run in runs) for cpu in cpus}
-        spread = max(spread, _scatter([run.total for run in runs]))
-    else:
-        loaded = _modelled(known, node, cpus)
+        spread = max(spread, _scatter([run.mean for run in runs]))
+    for kind in node.kinds:
+        own = [cpu for cpu in kind.cpus if cpu in loaded]
+        if series := _among_jobs(history, kind, len(own), runs, known[kind.name].provisional):
+            loaded.update(dict.fromkeys(own, _speed(series).score))
+            measured, spread = False, max(spread, _scatter([point.speed.score for point in series]))
+        elif sampled := _in_node_runs(runs, own):
+            loaded.update({**dict.fromkeys(own, median(sampled.values())), **sampled})
     share = len(cpus) / offered  # below 1 where the startd offers more CPUs than it can use
     kinds = {}
     for kind in node.kinds:
@@ -77,12 +84,22 @@ def scores_of(history: History, node: Node, offered: int) -> Scores | None:
         kinds[kind.name] = KindScores(known[kind.name].peak, share * fmean(speeds) if speeds else None)
     provisional = any(each.provisional for each in known.values())
     last_run = history.results[-1].stamp.time
-    return Scores(kinds, sum(loaded.values()), offered, bool(runs), provisional, spread, last_run)
+    rates = [run.memory_mbps for run in runs if run.memory_mbps]
+    memory_mbps = median(rates) if rates else None
+    return Scores(kinds, sum(loaded.values()), offered, measured, provisional, spread, last_run, memory_mbps)
 
 
 def unmeasured_kinds(history: History, node: Node) -> list[Kind]:
     """The usable kinds without so much as a provisional result."""
-    return [kind for kind in node.kinds if _kind_speed(history, kind) is None]
+    return [
+        kind
+        for kind in node.kinds
+        if not any(
+            result.mode is not Mode.NODE
+            for among_jobs in (False, True)
+            for result in of_kind(history, kind, None, among_jobs)
+        )
+    ]
 
 
 def _kind_speed(history: History, kind: Kind) -> _KindSpeed | None:
@@ -101,6 +118,27 @@ def _kind_speed(history: History, kind: Kind) -> _KindSpeed | None:
     within = median(point.spread for point in emptiest)
     spread = max(within, _scatter([point.speed.score for point in emptiest]))
     return _KindSpeed(_speed(emptiest).scaled(to_lone), alone, together, spread, provisional)
+
+
+def _in_node_runs(runs: Sequence[Result], cpus: Sequence[int]) -> dict[int, float]:
+    """For those of the CPUs that gave a sample."""
+    scores = {cpu: [run.samples[cpu].speed.score for run in runs if cpu in run.samples] for cpu in cpus}
+    return {cpu: median(each) for cpu, each in scores.items() if each}
+
+
+def _among_jobs(
+    history: History, kind: Kind, loaded: int, runs: Sequence[Result], provisional: bool
+) -> list[Point]:
+    """The rounds that tell what a job gets beside the site's own, if they say more than any other results.
+
+    They also show what a glidein's own count cannot: that others keep its CPUs' siblings busy.
+    """
+    all_siblings = loaded == len(kind.cpus) > len(kind.cores)
+    results = of_kind(history, kind, Mode.CORE if all_siblings else None, among_jobs=True)
+    results = [result for result in results if not runs or result.stamp.round > runs[-1].stamp.round]
+    series = points(results)
+    only_word = not runs and (provisional or any(result.mode is Mode.CORE for result in results))
+    return series if only_word or len(series) >= ROUNDS else []
 
 
 def _modelled(known: Mapping[str, _KindSpeed], node: Node, cpus: Cpus) -> dict[int, float]:

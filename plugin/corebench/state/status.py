@@ -16,8 +16,10 @@ from corebench.machine.sysfs import parse_list
 from corebench.process import started_s
 from corebench.state import directory, health
 from corebench.state.scores import Scores, scores_of
+from corebench.text import duration
 
 NOTICE, NOTICE_FORMAT = "daemon.json", 1
+STALE_AGES, MIN_STALE_S = 3, 30  # a result is too old after this many times COREBENCH_MAX_AGE
 
 
 class Status(str, enum.Enum):
@@ -28,12 +30,20 @@ class Status(str, enum.Enum):
     STALE = "stale"
 
 
-def status_of(scores: Scores | None, failing: bool) -> Status:
+def status_of(scores: Scores | None, failing: bool, stale: bool = False) -> Status:
     if failing:
         return Status.FAILED
+    if stale:
+        return Status.STALE
     if scores is None:
         return Status.WAITING
     return Status.PROVISIONAL if scores.provisional else Status.OK
+
+
+def too_old(limit_s: int, waiting_for: str) -> str:
+    return (
+        f"the newest result is more than {duration(limit_s)} old, and the daemon is waiting for {waiting_for}"
+    )
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class Notice:
     replaced: str = ""
     failure: str = ""  # why the status is "failed"
     crash: str = ""  # the same, if it is an error in the daemon itself
+    stale_after_s: int = 0  # only once the newest result is older than that
     ad: Mapping[str, Any] = field(default_factory=dict)
     format: int = NOTICE_FORMAT
 
@@ -58,7 +69,7 @@ class Notice:
 def read_notice(path: Path) -> Notice | None:
     with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
         notice = Notice(**json.loads(directory.read_file(path / NOTICE)))
-        counts = notice.pid, notice.offered, notice.usable_count, notice.next_round or 0
+        counts = notice.pid, notice.offered, notice.usable_count, notice.next_round or 0, notice.stale_after_s
         texts = notice.host, notice.usable, notice.replaced, notice.failure, notice.crash
         sound = min(counts) >= 0 and all(isinstance(text, str) for text in texts)
         if sound and isinstance(notice.ad, dict) and notice.format == NOTICE_FORMAT:
@@ -78,7 +89,19 @@ class NodeState:
 
     @property
     def status(self) -> Status:
-        return status_of(self.scores, bool(self.daemon.failure)) if self.daemon else Status.STALE
+        daemon = self.daemon
+        return (
+            status_of(self.scores, bool(daemon.failure), bool(daemon.stale_after_s))
+            if daemon
+            else Status.STALE
+        )
+
+    @property
+    def cause(self) -> str:
+        """Why a living daemon's status is "failed" or "stale"."""
+        if self.daemon and self.daemon.stale_after_s and not self.daemon.failure:
+            return too_old(self.daemon.stale_after_s, self.daemon.waiting_for)
+        return self.daemon.failure if self.daemon else ""
 
     @property
     def health_reason(self) -> str:
