@@ -156,10 +156,10 @@ def rounds():
     """Real workers, with their timed part and the looks cut short so that it takes minutes."""
     hurry = (
         "import sys; sys.path.insert(0, '/usr/share/htcondor-corebench')\n"
-        "from corebench.daemon import planner, step; from corebench.measure import runner, worker\n"
-        "worker.TIMED_S = worker.PROBES_S = runner.NODE_TIMED_S = 0; after = planner.after_look\n"
+        "from corebench.daemon import schedule, planner, step; from corebench.measure import runner, worker\n"
+        "worker.TIMED_S = worker.PROBES_S = runner.NODE_TIMED_S = 0; after = schedule.after_look\n"
         "watch = step.activity.watch; step.activity.watch = lambda *given: watch(*given[:2], 0.03)\n"
-        "planner.after_look = lambda *given: planner.replace(after(*given), due=0)\n"
+        "schedule.after_look = lambda *given: schedule.replace(after(*given), due=0)\n"
         "from corebench.cli.main import main; main()"
     )
     daemon, sizes = bare("", command=["taskset", "-c", str(CPU), "python3", "-c", hurry]).reaches("ok"), []

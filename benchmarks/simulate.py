@@ -6,7 +6,7 @@ import sys
 from statistics import median
 
 from benchmarks.tools import table
-from corebench.daemon import planner
+from corebench.daemon import schedule
 from corebench.measure.results import Mode
 from corebench.state.comparison import FAULT
 from corebench.state.format import State, encode
@@ -15,7 +15,7 @@ from tests.simulation import Worker
 MONTH_H = 30 * 24
 OCCUPANCIES = (0.6, 0.95, 1)
 # The simulated jobs move every 10 minutes, so looking every 15 s would only take longer.
-planner.MAX_RETRY_S = 300.0
+schedule.MAX_RETRY_S = 300.0
 
 
 def each(function, cases):

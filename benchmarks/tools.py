@@ -108,7 +108,7 @@ class Job:
 def landings(count, command):
     """What a job loses when it lands on the daemon's worker, and how often the worker left for that reason.
 
-    Every landing counts, unless the worker had ended, or probed its way to another CPU, before the job was sent.
+    Every landing counts, unless the worker had left that CPU before the job was sent.
     """
     with tempfile.TemporaryDirectory() as directory:
         daemon, losses = Daemon(Path(directory), "COREBENCH_INTERVAL = 5", [command]).reaches("ok"), []

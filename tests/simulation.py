@@ -6,7 +6,8 @@ import random
 from collections import Counter
 from pathlib import Path
 
-from corebench.daemon.planner import Agenda, View, age_s
+from corebench.daemon.planner import Agenda, View
+from corebench.daemon.schedule import age_s
 from corebench.daemon.step import step
 from corebench.machine.activity import Activity
 from corebench.measure.results import Measurement, Mode, Reason, Rejection

@@ -157,24 +157,6 @@ def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
     assert time.time() - measured <= 10
 
 
-def test_results_keep_coming_with_a_job_on_every_cpu_unless_the_age_is_never(pool):
-    names = "CoreBenchStatus", "CoreBenchPeakScore", "CoreBenchKFlops", "CoreBenchModel"
-    pool.start(f"{stock()}COREBENCH_MAX_AGE = 5\nSTART = TotalLoadAvg < 100 * TotalCpus").measured()
-    pool.fill()
-    full = pool.direct(*names)
-    assert full["CoreBenchModel"] in Path("/proc/cpuinfo").read_text()
-    for _ in range(3):
-        now = time.time()
-        until(lambda now=now: pool.direct("CoreBenchLastRun")["CoreBenchLastRun"] > now, 20, pause=2)
-    assert pool.direct(*names) == {**full, "CoreBenchStatus": "ok"}
-    assert len(set(re.findall(r"CPU=(\d+) COREBENCH_MODE=shared", pool.log()))) > 1
-    pool.reconfigure("COREBENCH_MAX_AGE = never\nCOREBENCH_INTERVAL = 5")
-    until(lambda: "max age never" in pool.log())
-    runs = pool.log().count("MODE=")
-    time.sleep(12)
-    assert (pool.log().count("MODE="), pool.direct("CoreBenchStatus")) == (runs, {"CoreBenchStatus": "ok"})
-
-
 def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
     """Stands after the lightest tests, since it must wait for the load average to fall."""
     until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.2, 240, pause=2)
@@ -193,6 +175,24 @@ def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
         {"JobStatus": 2, "TotalSuspensions": 0}
     ]
     assert "-> Owner" not in (LOG_DIR / "StartLog").read_text()[since:]
+
+
+def test_results_keep_coming_with_a_job_on_every_cpu_unless_the_age_is_never(pool):
+    names = "CoreBenchStatus", "CoreBenchPeakScore", "CoreBenchKFlops", "CoreBenchModel"
+    pool.start(f"{stock()}COREBENCH_MAX_AGE = 5\nSTART = TotalLoadAvg < 100 * TotalCpus").measured()
+    pool.fill()
+    full = pool.direct(*names)
+    assert full["CoreBenchModel"] in Path("/proc/cpuinfo").read_text()
+    for _ in range(3):
+        now = time.time()
+        until(lambda now=now: pool.direct("CoreBenchLastRun")["CoreBenchLastRun"] > now, 20, pause=2)
+    assert pool.direct(*names) == {**full, "CoreBenchStatus": "ok"}
+    assert len(set(re.findall(r"CPU=(\d+) COREBENCH_MODE=shared", pool.log()))) > 1
+    pool.reconfigure("COREBENCH_MAX_AGE = never\nCOREBENCH_INTERVAL = 5")
+    until(lambda: "max age never" in pool.log())
+    runs = pool.log().count("MODE=")
+    time.sleep(12)
+    assert (pool.log().count("MODE="), pool.direct("CoreBenchStatus")) == (runs, {"CoreBenchStatus": "ok"})
 
 
 def test_a_hundred_reconfigs_and_a_bad_knob(pool):

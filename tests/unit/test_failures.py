@@ -78,6 +78,12 @@ def test_a_group_run_that_always_fails_is_named_while_others_succeed(mode, words
     assert is_cured(simulation, 7)
 
 
+def test_probes_that_always_fail_are_not_hidden():
+    simulation = node_where(lambda _, run: run.mode.is_probe and Reason.CRASHED)
+    assert " probes failed" in after(simulation, 0.3).failure
+    assert is_cured(simulation, 0.3)
+
+
 def test_after_a_general_fault_the_first_result_clears_every_cpu():
     simulation = after(node_where(lambda *_: Reason.CRASHED, 64), 72)
     assert " runs failed (crashed: " in simulation.failure

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corebench.daemon import planner
+from corebench.daemon import planner, schedule
 from corebench.daemon.planner import Agenda, Goal, Round, View
 from corebench.machine.activity import Activity
 from corebench.machine.cgroups import Limits
@@ -54,7 +54,7 @@ def test_a_sibling_outside_our_cpuset_blocks_its_core():
 
 def test_an_idle_core_is_left_alone_when_jobs_need_the_quota():
     assert planner.choose(OPEN, History(), view(PLAIN, room=0.5)) is None
-    assert "quota" in planner.after_look(OPEN, History(), view(PLAIN, room=0.5), 0, 0.5).waiting_for
+    assert "quota" in schedule.after_look(OPEN, History(), view(PLAIN, room=0.5), 0, 0.5).waiting_for
 
 
 @pytest.mark.parametrize("obstacle", [{"jobs": True}, {"busy": [7]}, {"load_sensitive": True}, {"room": 4.0}])
@@ -85,13 +85,13 @@ def test_runs_that_are_always_spoilt_stay_within_the_budget():
 
 
 def test_a_core_that_fails_does_not_starve_the_others():
-    agenda = planner.after_run(OPEN, Run(Mode.LONE, (0,)), Rejection(Reason.WRONG_ANSWER, ""), 0.1, 0)
+    agenda = schedule.after_run(OPEN, Run(Mode.LONE, (0,)), Rejection(Reason.WRONG_ANSWER, ""), 0.1, 0)
     assert planner.choose(agenda, History(), view(PLAIN)) == Run(Mode.LONE, (1,))
 
 
 def test_a_request_brings_a_whole_node_run_forward():
     simulation = Simulation(PLAIN, idle).rounds(5)
-    agenda = planner.open_round(simulation.agenda, simulation.history, 7.0, requested=True)
+    agenda = schedule.open_round(simulation.agenda, simulation.history, 7.0, requested=True)
     assert agenda.due == 7.0
     assert planner.choose(agenda, simulation.history, view(PLAIN)).mode is Mode.NODE
     routine = replace(agenda, round=replace(agenda.round, goal=Goal.ROUTINE))
@@ -101,15 +101,15 @@ def test_a_request_brings_a_whole_node_run_forward():
 @given(st.floats(0, 4e9))
 def test_a_restart_waits_at_most_an_interval_whatever_the_clock_says(wall_time):
     history = history_of(PLAIN, result(1, [0], 100))
-    assert 50 <= planner.resume(OPEN, history, PLAIN, 50, wall_time).due <= 950
-    assert planner.resume(OPEN, history, PLAIN, 50, history.results[0].stamp.time + 100).due == 850
+    assert 50 <= schedule.resume(OPEN, history, PLAIN, 50, wall_time).due <= 950
+    assert schedule.resume(OPEN, history, PLAIN, 50, history.results[0].stamp.time + 100).due == 850
 
 
 @given(st.floats(0, 1))
 def test_rounds_are_jittered_within_a_tenth(chance):
     done = Agenda(0, Round(1, finished=(Run(Mode.LONE, (0,)),)), 1000)
     history = history_of(PLAIN, result(1, [0], 100))
-    closed = planner.after_look(done, history, view(PLAIN, jobs=True), 0, chance)
+    closed = schedule.after_look(done, history, view(PLAIN, jobs=True), 0, chance)
     assert closed.round is None
     assert closed.due == pytest.approx(900 + 200 * chance)
 

@@ -91,7 +91,7 @@ remeasure_options = accept_options = options.add_state_dir
 
 def remeasure_command(arguments: argparse.Namespace) -> int:
     """Ask the daemon for a round now, with a whole-node run if the node is idle.
-    It still waits for idle cores. Needs root or the daemon's user."""
+    It shares no CPU with a job sooner than usual. Needs root or the daemon's user."""
     _ask(options.state_dir(arguments), requests.Request.MEASURE)
     print("The daemon has begun a round; `condor_corebench status` shows how it goes.")
     return 0

@@ -49,7 +49,7 @@ def config_command(arguments: argparse.Namespace) -> int:
 
 
 def daemon_command(_: argparse.Namespace) -> int:
-    """The STARTD_CRON job: waits for idle cores, measures them, and writes ads on
+    """The STARTD_CRON job: measures the CPUs, round after round, and writes ads on
     stdout until it is stopped. `condor_corebench config` registers it."""
     from corebench.daemon.loop import run_daemon
 

@@ -19,7 +19,7 @@ import corebench
 from corebench import BadInput, Failure, hepscore
 from corebench.condor import attributes, startd
 from corebench.condor.config import Config, read_config
-from corebench.daemon import planner, publisher
+from corebench.daemon import planner, publisher, schedule
 from corebench.daemon.publisher import Call, Values
 from corebench.daemon.service import STDOUT, Alarms
 from corebench.daemon.step import Machine, log_health, log_run, step
@@ -43,6 +43,7 @@ from corebench.state.status import (
 
 MAX_SLEEP_S = 15.0  # how soon hot-plug, a new cpuset, a clock step or an upgrade is noticed
 RECONFIG_GAP_S, CONFIG_RETRY_S = 1.0, 30.0
+CATCH_UP_S = 5.0  # after a start, an old result only means that we were away
 FIRST_REST_S, MAX_REST_S = 1.0, 300.0  # after an error
 
 
@@ -154,7 +155,10 @@ class Daemon:
     def _build_ad(self, node: Node) -> None:
         history, offered, self._imported = self._store.history, self._offered(node), self._read_import(node)
         limit_s = max(STALE_AGES * self._config.knobs.max_age, MIN_STALE_S)
-        self._stale_after_s = int(limit_s) if planner.age_s(history, time.time()) > limit_s else 0
+        self._stale_after_s = int(limit_s) if schedule.age_s(history, time.time()) > limit_s else 0
+        if self._stale_after_s and time.monotonic() > self._published.started + CATCH_UP_S:
+            cause = too_old(self._stale_after_s, self._agenda.waiting_for)
+            self._journal.log_once(Event.FAILED, f"Stale: {cause}", about=Status.STALE)
         facts = history, node, offered, self._stale_after_s
         if facts == self._built_from:  # the scores take milliseconds on a large node
             return
@@ -163,9 +167,6 @@ class Daemon:
         ad = attributes.build(node, scores, status, health.reason(history.health, node.topology))
         if status is Status.FAILED and self._values.get(attributes.STATUS) != status:
             self._journal.log(Event.FAILED, f"Failed: {self._failure}")
-        elif status is Status.STALE and self._built_from:  # at a start, it only means that we were away
-            cause = too_old(self._stale_after_s, self._agenda.waiting_for)
-            self._journal.log_once(Event.FAILED, f"Stale: {cause}", about=status)
         for name, value in ad.clamped.items():
             self._journal.log_once(Event.CLAMPED, f"{name} is {value:.6g}, beyond its range; clamped", name)
         self._values, self._built_from = ad.values, facts
@@ -246,7 +247,7 @@ class Daemon:
             self._journal.log(Event.HEALTHY, "The machine as it is now was accepted as the new baseline")
             self._journal.forget(Event.UNHEALTHY)
         else:
-            self._agenda = planner.open_round(self._agenda, history, time.monotonic(), requested=True)
+            self._agenda = schedule.open_round(self._agenda, history, time.monotonic(), requested=True)
 
     def _reconfigure(self) -> None:
         self._alarms.reconfig, old = False, self._config
@@ -280,4 +281,4 @@ class Daemon:
                 self._journal.log(Event.BAD_KNOB, problem)
 
     def _resumed(self, node: Node) -> planner.Agenda:
-        return planner.resume(self._agenda, self._store.history, node, time.monotonic(), time.time())
+        return schedule.resume(self._agenda, self._store.history, node, time.monotonic(), time.time())

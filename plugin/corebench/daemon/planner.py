@@ -1,9 +1,7 @@
-"""Decides what to measure next, and when to look again. Pure: no clock, no I/O, no randomness.
+"""Chooses the next run of a round. Pure.
 
-A round opens when it is due. It takes what is cheapest for the jobs: idle cores; else an idle thread
-beside a busy sibling; else, once the newest result is too old, one sample beside a job. Then it probes
-the cores for health, and closes. Until it can have a result it stays open, at no cost but the looks.
-Times are on the caller's monotonic clock.
+It takes what is cheapest for the jobs: idle cores; else an idle thread beside a busy sibling; else, once
+the newest result is too old, one sample beside a job. Last, it probes the cores for health.
 """
 
 from __future__ import annotations
@@ -11,14 +9,14 @@ from __future__ import annotations
 import enum
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 
 from corebench.machine.activity import Activity
 from corebench.machine.node import Node
 from corebench.machine.sysfs import Cpus
-from corebench.measure.results import Mode, Reason, Rejection, Run
+from corebench.measure.results import Mode, Run
 from corebench.state.comparison import CHANGE, change
 from corebench.state.failures import ALL
 from corebench.state.health import Seen
@@ -28,18 +26,13 @@ from corebench.state.scores import unmeasured_kinds
 IDLE_SHARE = 0.2
 QUOTA_SLACK_CPUS = 0.1  # we and the startd use a little ourselves
 ROUND_BUDGET_S = 1.5  # CPU time after which a round starts no further run on a core
-MIN_CHARGE_S = 0.2  # so that runs which end at once are bounded too
 NODE_RUN_ROUNDS = 24  # between whole-node runs, once there are enough for a median
 SUSPECTS_PER_ROUND = 2  # leaves room for sound cores to compare them with
 QUIET_WORKERS = 3  # one sample of the load average then adds 0.24; desktop policies act at 0.3
 PATIENCE = 3  # setbacks before a provisional result, and tries of a shared or a whole-node run
 PROBED_CORES, PROBED_SUSPECTS, FOLLOW_UP_PEERS = 32, 8, 4  # in one run
 FULL_SHARE = 0.9  # a core that is less busy may have slowed its clock to save power
-FOLLOW_UP_S = 300.0
-FIRST_SHARED_REST = 1 / 16  # of the greatest age, after a shared run that gave nothing; then it doubles
-LINGER = 8  # looks for an idle node at start-up, which outlast the stock benchmarks
-FIRST_RETRY_S, MAX_RETRY_S = 0.25, 15.0
-JITTER = 0.1
+JITTER = 0.1  # of the interval
 
 
 @dataclass(frozen=True)
@@ -65,6 +58,14 @@ class View:
     def full_cores(self) -> list[Cpus]:
         full = {cpu for cpu, share in self.activity.busy.items() if share >= FULL_SHARE}
         return [core for core in self.node.cores if not full.isdisjoint(self.node.topology.core_of[core[0]])]
+
+    @property
+    def idle_threads(self) -> list[int]:
+        """Where the next job could land: nowhere, if we offer only cores and all the load is ours."""
+        busy = len(self.node.topology.cpus) - len(self.idle)
+        if busy <= self.offered < len(self.node.usable):
+            return []
+        return [cpu for core in self.full_cores for cpu in core if cpu in self.idle]
 
     def has_room(self, workers: int) -> bool:
         """Under a quota, an idle core is not free: the time would come out of the jobs' allowance."""
@@ -125,29 +126,6 @@ class Agenda:
     node_from_round: int = 0
 
 
-def resume(agenda: Agenda, history: History, node: Node, now: float, wall_time: float) -> Agenda:
-    """A restart measures no sooner than the last process would have, and waits an interval at most."""
-    rest_s = 0.0
-    if history.results and all(of_kind(history, kind, Mode.LONE) for kind in node.kinds):
-        rest_s = max(0.0, min(agenda.interval_s, agenda.max_age_s) - age_s(history, wall_time))
-    return replace(agenda, due=now + rest_s, round_at=now + rest_s, review_at=now + agenda.interval_s)
-
-
-def age_s(history: History, wall_time: float) -> float:
-    """Of the newest result. After the clock has stepped back, its true age is unknown."""
-    return abs(wall_time - history.results[-1].stamp.time) if history.results else 0.0
-
-
-def open_round(agenda: Agenda, history: History, now: float, requested: bool = False) -> Agenda:
-    goal = Goal.REQUESTED if requested else Goal.ROUTINE
-    only_looking = agenda.round and agenda.round.goal is Goal.ROUTINE and not agenda.round.tried
-    if not requested and now >= agenda.follow_up_at and (only_looking or not agenda.round):
-        goal = Goal.FOLLOW_UP
-    elif agenda.round and not requested:
-        return agenda
-    return replace(agenda, due=now, round=Round(history.last_round + 1, goal))
-
-
 def choose(agenda: Agenda, history: History, view: View) -> Run | None:
     round_ = agenda.round
     assert round_
@@ -159,16 +137,13 @@ def choose(agenda: Agenda, history: History, view: View) -> Run | None:
     hindered = round_.setbacks >= PATIENCE and goal is not Goal.BOOT
     spent = round_.spent_s >= ROUND_BUDGET_S and (round_.setbacks or not missing)
     runs = [] if (spent if goal.is_daemons else hindered) else _core_runs(history, view, round_)
-    if (
-        hindered
-        and not (runs and len(round_.tried) < PATIENCE)
-        and (run := _run_among_jobs(agenda, history, view))
-    ):
+    untried = runs and len(round_.tried) < PATIENCE
+    if hindered and not untried and (run := _run_among_jobs(agenda, history, view)):
         return run
     first = runs and not of_kind(history, view.node.topology.kind_of[runs[0].cpus[0]], runs[0].mode)
     if first or (runs and goal in (Goal.CORES, Goal.EVERYTHING)):
         return runs[0]
-    if not missing and view.node_is_idle and _wants_node_run(agenda, history, view):
+    if not missing and view.node_is_idle and wants_node_run(agenda, history, view):
         return Run(Mode.NODE, view.node.loaded_cpus(view.offered))
     if not goal.is_daemons:
         return None
@@ -191,23 +166,9 @@ def _run_among_jobs(agenda: Agenda, history: History, view: View) -> Run | None:
     missing, refreshing = unmeasured_kinds(history, node), agenda.max_age_s < math.inf
     turn, kinds = round_.number + len(round_.tried), missing or node.kinds
     wanted = missing or view.age_s >= (1 - JITTER) * min(agenda.interval_s, agenda.max_age_s)
-    # An idle thread shows what the next job would get, unless our own full count leaves siblings idle.
-    filling = view.offered >= len(node.usable) or len(node.topology.cpus) - len(view.idle) > view.offered
-    if (
-        refreshing
-        and wanted
-        and filling
-        and not view.idle_cores
-        and view.has_room(1)
-        and len(round_.tried) < PATIENCE
-    ):
-        threads = [
-            cpu
-            for core in view.full_cores
-            for cpu in core
-            if cpu in view.idle and node.topology.kind_of[cpu] in kinds
-        ]
-        if threads:
+    if refreshing and wanted and len(round_.tried) < PATIENCE and not view.idle_cores:
+        threads = [cpu for cpu in view.idle_threads if node.topology.kind_of[cpu] in kinds]
+        if threads and view.has_room(1):
             return Run(Mode.THREAD, (threads[turn % len(threads)],))
     first_tries = missing and agenda.shared_tries < PATIENCE
     overdue = refreshing and (missing or view.age_s >= agenda.max_age_s) and view.now >= agenda.shared_at
@@ -273,19 +234,14 @@ def _core_runs(history: History, view: View, round_: Round) -> list[Run]:
     return [run for _, run in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _wants_node_run(agenda: Agenda, history: History, view: View) -> bool:
+def wants_node_run(agenda: Agenda, history: History, view: View) -> bool:
     round_, cpus = agenda.round, view.node.loaded_cpus(view.offered)
     assert round_
-    if (
-        not cpus
-        or round_.goal in (Goal.QUICK, Goal.CORES)
-        or (view.load_sensitive and len(cpus) > QUIET_WORKERS)
-    ):
-        return False
     tries = sum(run.mode is Mode.NODE for run in round_.tried)
-    if (tries >= PATIENCE and round_.goal is not Goal.BOOT) or any(
-        run.mode is Mode.NODE for run in round_.finished
-    ):
+    done = any(run.mode is Mode.NODE for run in round_.finished)
+    if done or not cpus or (view.load_sensitive and len(cpus) > QUIET_WORKERS):
+        return False
+    if round_.goal in (Goal.QUICK, Goal.CORES) or (tries >= PATIENCE and round_.goal is not Goal.BOOT):
         return False
     if round_.goal is not Goal.ROUTINE or tries:
         return True
@@ -296,86 +252,3 @@ def _wants_node_run(agenda: Agenda, history: History, view: View) -> bool:
         return True
     surprising = bool(change([runs[-1].mean / median(run.mean for run in runs)], CHANGE, 1))
     return surprising or round_.number - runs[-1].stamp.round >= NODE_RUN_ROUNDS
-
-
-def after_run(agenda: Agenda, run: Run, rejection: Rejection | None, cpu_s: float, now: float) -> Agenda:
-    round_ = agenda.round
-    assert round_
-    if run.mode.is_probe and rejection and round_.lost_probes + 1 < PATIENCE:
-        return replace(
-            agenda, due=now + FIRST_RETRY_S, round=replace(round_, lost_probes=round_.lost_probes + 1)
-        )
-    round_ = replace(round_, tried=(*round_.tried, run))
-    if run.mode.is_probe:
-        return replace(agenda, due=now, round=round_)
-    round_ = replace(
-        round_,
-        spent_s=round_.spent_s + (0 if run.mode is Mode.NODE else max(cpu_s, MIN_CHARGE_S)),
-        finished=(*round_.finished, run) if rejection is None else round_.finished,
-        setbacks=round_.setbacks + bool(rejection) if rejection or run.mode.is_among_jobs else 0,
-    )
-    if not rejection:
-        agenda = replace(agenda, shared_tries=0)
-    elif run.mode is Mode.SHARED and not (round_.goal.is_daemons and rejection.reason is Reason.NO_MEMORY):
-        rest_s = agenda.max_age_s * min(1, FIRST_SHARED_REST * 2 ** min(agenda.shared_tries, 16))
-        agenda = replace(agenda, shared_tries=agenda.shared_tries + 1, shared_at=now + rest_s)
-    if run.mode is Mode.NODE:
-        setbacks = agenda.node_setbacks + 1 if rejection else 0
-        rest = min(2 ** min(setbacks // PATIENCE, 8), NODE_RUN_ROUNDS)
-        agenda = replace(agenda, node_setbacks=setbacks, node_from_round=round_.number + rest)
-    return replace(
-        agenda,
-        due=now + (_retry_s(round_.setbacks) if rejection else 0),
-        round=round_,
-        waiting_for=f"another try after: {rejection.detail}" if rejection else "the round to end",
-    )
-
-
-def after_look(agenda: Agenda, history: History, view: View, now: float, chance: float) -> Agenda:
-    """Nothing was chosen: close the round, or look again later. `chance` is uniform in 0 to 1."""
-    round_ = agenda.round
-    assert round_
-    if not round_.goal.is_daemons:
-        given_up = round_.setbacks >= PATIENCE and round_.goal is not Goal.BOOT
-        return replace(agenda, round=None if given_up else replace(round_, setbacks=round_.setbacks + 1))
-    if round_.goal is Goal.FOLLOW_UP:
-        return replace(agenda, due=max(now, agenda.round_at), round=None)
-    jitter, measured = (
-        1 + JITTER * (2 * chance - 1),
-        any(not run.mode.is_among_jobs for run in round_.finished),
-    )
-    if round_.finished and not measured:  # the search for an idle core goes on, in a new round
-        return replace(agenda, due=now, round=Round(history.last_round + 1, setbacks=round_.setbacks))
-    incomplete = bool(unmeasured_kinds(history, view.node)) and round_.setbacks < PATIENCE
-    lingering = (
-        not view.jobs
-        and round_.setbacks < LINGER
-        and (round_.goal is Goal.REQUESTED or not of_node(history, view.node.loaded_cpus(view.offered)))
-        and _wants_node_run(agenda, history, view)
-    )
-    overdue_at = max(agenda.shared_at, now + agenda.max_age_s - view.age_s)
-    latest = min(now + agenda.interval_s * jitter, overdue_at if overdue_at > now else math.inf)
-    if (measured or round_.spent_s >= ROUND_BUDGET_S) and not incomplete and not lingering:
-        return replace(agenda, due=latest, round_at=latest, round=None, waiting_for="the next round")
-    round_ = replace(round_, setbacks=round_.setbacks + 1)
-    waiting_for = "the whole node to be idle" if measured and lingering else view.obstacle
-    return replace(
-        agenda,
-        due=min(now + _retry_s(round_.setbacks) * jitter, latest),
-        round=round_,
-        waiting_for=waiting_for,
-    )
-
-
-def after_review(agenda: Agenda, in_doubt: bool, now: float) -> Agenda:
-    follow_up_at = now + min(FOLLOW_UP_S, agenda.interval_s) if in_doubt else math.inf
-    return replace(
-        agenda,
-        due=min(agenda.due, follow_up_at),
-        follow_up_at=follow_up_at,
-        review_at=now + agenda.interval_s,
-    )
-
-
-def _retry_s(setbacks: int) -> float:
-    return min(FIRST_RETRY_S * 2.0 ** min(setbacks - 1, 16), MAX_RETRY_S)

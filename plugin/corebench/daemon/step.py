@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Protocol
 
-from corebench.daemon import planner
+from corebench.daemon import planner, schedule
 from corebench.daemon.planner import Agenda, Goal, View
 from corebench.log import Event, Journal
 from corebench.machine import activity, throttling
@@ -88,79 +88,52 @@ class Step:
 
 
 def step(history: History, agenda: Agenda, node: Node, offered: int, machine: Machine, clock: Clock) -> Step:
-    agenda = planner.open_round(agenda, history, clock.monotonic())
+    agenda = schedule.open_round(agenda, history, clock.monotonic())
     round_ = agenda.round
     assert round_
     view = machine.look(node, offered, round_.setbacks > 0)
-    view = replace(view, now=clock.monotonic(), age_s=planner.age_s(history, clock.time()))
+    view = replace(view, now=clock.monotonic(), age_s=schedule.age_s(history, clock.time()))
     run = planner.choose(agenda, history, view)
     if run is None:
-        agenda = planner.after_look(agenda, history, view, view.now, machine.chance())
+        agenda = schedule.after_look(agenda, history, view, view.now, machine.chance())
         ended = not agenda.round or agenda.round.number != round_.number
         # A round may stay open for months, and CPUs can still be lost.
         if round_.goal.is_daemons and (ended or (view.now >= agenda.review_at and not round_.finished)):
             found = health.review(history.health, round_.seen, node.topology, machine.software(node))
             found = replace(found, cause=machine.why_slow(node, health.slow_cpus(found, node.topology)))
-            agenda = planner.after_review(agenda, found.in_doubt and found != history.health, view.now)
+            agenda = schedule.after_review(agenda, found.has_new_doubt(history.health), view.now)
             history = with_health(history, found, node.topology)
         return Step(history, agenda)
     outcome, cpu_s = machine.run(run, node)
-    now, streaks, results = max(0, int(clock.time())), history.failures, []
-    if isinstance(outcome, Rejection):
-        rejection, measurement = outcome, Measurement({}, dropped=(outcome,))
-        streaks = failures.after_rejection(streaks, run, outcome, now, agenda.interval_s)
-    elif run.mode.is_probe:
-        rejection, measurement, streaks = None, outcome, failures.after_probes(streaks)
-    else:
-        rejection, measurement = None, outcome
-        stamp = Stamp(round_.number, now, Origin.BOOT if round_.goal is Goal.BOOT else Origin.ROUND)
-        results = results_of(run, outcome, stamp, view)
+    rejection = outcome if isinstance(outcome, Rejection) else None
+    measured = Measurement({}, dropped=(outcome,)) if isinstance(outcome, Rejection) else outcome
+    origin = Origin.BOOT if round_.goal is Goal.BOOT else Origin.ROUND
+    stamp = Stamp(round_.number, max(0, int(clock.time())), origin)
+    if results := results_of(run, measured, stamp, view):
         history = add(history, results, node.topology)
-        streaks = history.failures
-        for each in outcome.dropped:
-            if each.cpu is not None and each.reason.is_failure:
-                streaks = failures.after_rejection(
-                    streaks, Run(Mode.LONE, (each.cpu,)), each, now, agenda.interval_s
-                )
-        if outcome.memory_mbps:
-            found = health.after_node_run(
-                history.health, outcome.memory_mbps, len(run.cpus), machine.boot(node)
-            )
-            history = replace(history, health=found)
+    if measured.memory_mbps:
+        found = health.after_node_run(history.health, measured.memory_mbps, len(run.cpus), machine.boot(node))
+        history = replace(history, health=found)
+    streaks = failures.after_run(history.failures, run, outcome, stamp.time, agenda.interval_s)
     history = history if streaks == history.failures else replace(history, failures=streaks)
-    agenda = replace(agenda, round=replace(round_, seen=_with(round_.seen, run, measurement, view)))
-    agenda = planner.after_run(agenda, run, rejection, cpu_s, clock.monotonic())
+    agenda = replace(agenda, round=replace(round_, seen=_with(round_.seen, run, measured, view)))
+    agenda = schedule.after_run(agenda, run, rejection, cpu_s, clock.monotonic())
     if planner.is_complete(agenda, history, view):
         agenda = replace(agenda, round=None)
-    return Step(history, agenda, run, results, measurement.dropped)
+    return Step(history, agenda, run, results, measured.dropped)
 
 
-def results_of(run: Run, measurement: Measurement, stamp: Stamp, view: View) -> list[Result]:
-    software, samples = measurement.software, measurement.samples
-    if not run.mode.is_among_jobs:
-        missing = tuple(cpu for cpu in run.cpus if cpu not in samples)
-        return [
-            Result(
-                run.mode,
-                stamp,
-                _occupancy(run.cpus, view),
-                software,
-                samples,
-                missing,
-                measurement.memory_mbps,
-            )
-        ]
+def results_of(run: Run, measured: Measurement, stamp: Stamp, view: View) -> list[Result]:
+    software, samples = measured.software, measured.samples
+    if samples and not run.mode.is_among_jobs:
+        occupancy, missing = _occupancy(run.cpus, view), tuple(cpu for cpu in run.cpus if cpu not in samples)
+        return [Result(run.mode, stamp, occupancy, software, samples, missing, measured.memory_mbps)]
     stamp, results = replace(stamp, origin=Origin.AMONG_JOBS), []
     for cpu, sample in samples.items():
         # Beside a busy sibling, what was measured is a loaded thread and not a lone core.
-        loaded = any(
-            view.activity.busy.get(sibling, 0) > 0.5 for sibling in view.node.topology.siblings([cpu])
-        )
-        results.append(
-            Result(
-                Mode.CORE if loaded else Mode.LONE, stamp, _occupancy((cpu,), view), software, {cpu: sample}
-            )
-        )
+        shares = (view.activity.busy.get(sibling, 0) for sibling in view.node.topology.siblings([cpu]))
+        mode = Mode.CORE if max(shares, default=0) > 0.5 else Mode.LONE
+        results.append(Result(mode, stamp, _occupancy((cpu,), view), software, {cpu: sample}))
     return results
 
 

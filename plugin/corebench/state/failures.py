@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from corebench.machine.node import Node
-from corebench.measure.results import Mode, Rejection, Result, Run
+from corebench.measure.results import Measurement, Mode, Rejection, Result, Run
 
 IN_A_ROW = 3
 DROPPED_ROUNDS, MAX_DROPPED_S = 4, 3600  # for which memory may be short, or a host noisy
@@ -30,7 +30,18 @@ class Streak:
 Failures = Mapping[str, Streak]
 
 
-def after_rejection(
+def after_run(
+    before: Failures, run: Run, outcome: Measurement | Rejection, now: int, interval_s: float
+) -> Failures:
+    """Results end their streaks as they join the history."""
+    if isinstance(outcome, Rejection):
+        return _after_rejection(before, run, outcome, now, interval_s)
+    if run.mode.is_probe:
+        return {subject: streak for subject, streak in before.items() if subject != PROBES}
+    return before
+
+
+def _after_rejection(
     before: Failures, run: Run, rejection: Rejection, now: int, interval_s: float
 ) -> Failures:
     def count(subject: str) -> int:
@@ -51,10 +62,6 @@ def after_rejection(
     # While everything fails no CPU is to blame, or each would have to be cleared after the repair.
     subjects = [ALL, own] if count(own) >= count(ALL) else [ALL]
     return {**before, **{subject: longer(subject) for subject in subjects}}
-
-
-def after_probes(before: Failures) -> Failures:
-    return {subject: streak for subject, streak in before.items() if subject != PROBES}
 
 
 def after_results(before: Failures, results: Sequence[Result]) -> Failures:

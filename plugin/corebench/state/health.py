@@ -112,10 +112,11 @@ class Health:
         tables = self.cores, self.answers, self.crashes
         return frozenset(cpu for table in tables for cpu in table if table[cpu].suspect)
 
-    @property
-    def in_doubt(self) -> bool:
+    def has_new_doubt(self, before: Health) -> bool:
         """Whether another probe, soon, could change the verdict."""
-        return any(each.in_doubt for table in (self.kinds, self.cores) for each in table.values())
+        kinds = (each for name, each in self.kinds.items() if each != before.kinds.get(name))
+        cores = (each for cpu, each in self.cores.items() if each != before.cores.get(cpu))
+        return any(each.in_doubt for each in (*kinds, *cores))
 
 
 def review(health: Health, seen: Seen, topology: Topology, software: str) -> Health:
