@@ -161,17 +161,16 @@ class Worker(Simulation):
     """A production worker: SMT, jobs that take empty cores first, and clocks that fall as it fills.
 
     One run in ten is rejected, and one worker in 25 of a whole-node run. Every kind of rejection occurs.
-    The clock's noise is a recording from a shared host, replayed in time, with each second of it
-    stretched to `stretch` seconds.
+    The clock's noise is a recording from a shared host, replayed in time.
     """
 
     NOISE = json.loads((Path(__file__).parent / "noise.json").read_text())
     WEIGHTS = tuple(0.01 if each is Reason.WRONG_ANSWER else 0.1 if each.is_failure else 1 for each in Reason)
 
-    def __init__(self, occupancy, seed, cores=128, stretch=1):
+    def __init__(self, occupancy, seed, cores=128):
         node = fakes.node(fakes.cores(cores, 2))
         super().__init__(node, floating_jobs(node, occupancy, True, seed), self._score, seed=seed)
-        self.random, self._stretch = random.Random(seed), stretch
+        self.random = random.Random(seed)
         self.clock, self.slowed, self.neighbour = 1.0, {}, 1.0  # the last lowers the score and not the probe
         self._drop, self._shape = self.random.uniform(0, 0.3), self.random.choice([0.5, 1, 2])
         self._phase, self.oldest_s = self.random.randrange(len(self.NOISE["speeds"])), 0.0
@@ -181,7 +180,7 @@ class Worker(Simulation):
         if run.mode is not Mode.NODE and self.chance() < 0.1:
             self.now += RUN_S
             self.cpu_s[run.mode] += 0.004 if run.mode is Mode.SHARED_PROBE else RUN_S
-            return Rejection(self._reason(), "by chance", run.cpus[0]), RUN_S
+            return Rejection(self._reason(), "by chance", run.cpus[self.looks % len(run.cpus)]), RUN_S
         return super().run(run, node)
 
     def step(self):
@@ -195,9 +194,7 @@ class Worker(Simulation):
         if run.mode is Mode.NODE and self.chance() < 0.04:
             return self._reason()
         recorded = self.NOISE["speeds"]
-        noise = recorded[
-            (self._phase + int(self.now / self._stretch / self.NOISE["seconds"])) % len(recorded)
-        ]
+        noise = recorded[(self._phase + int(self.now / self.NOISE["seconds"])) % len(recorded)]
         if isinstance(noise, str):
             return Reason(noise)
         full = 1 if run.mode is Mode.NODE else occupancy

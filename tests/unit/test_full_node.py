@@ -53,7 +53,7 @@ def test_a_full_node_that_slows_to_30_says_so(occupancy):
     assert "70% slower than before" in simulation.wait(2).health_reason
     assert (simulation.scores.per_cpu, simulation.scores.peak.score) == pytest.approx((18, 30))
     simulation.speed = 100
-    assert not simulation.wait(2).health_reason
+    assert not simulation.wait(2.5).health_reason
     assert simulation.scores.per_cpu == pytest.approx(60)
 
 

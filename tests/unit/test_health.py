@@ -8,7 +8,7 @@ from corebench.measure.results import Mode, Reason
 from corebench.state import health
 from corebench.state.comparison import level
 from corebench.state.format import State, decode, encode
-from corebench.state.health import TO_CLEAR, TO_FLAG, Health, Probe, Seen
+from corebench.state.health import Health, Probe, Seen
 from corebench.state.history import History
 from corebench.state.status import Status
 from tests import fakes
@@ -16,6 +16,7 @@ from tests.fakes import cores, sysfs, write
 from tests.simulation import Simulation
 
 FOUR = fakes.node(cores(4))
+TO_FLAG, TO_CLEAR = health.TO_FLAG[0], health.TO_CLEAR[0]
 ALL_70 = dict.fromkeys(range(4), 70)
 
 
@@ -46,13 +47,13 @@ def test_a_stuck_node_publishes_the_truth_keeps_its_baseline_and_clears():
     node, speed = fakes.node(cores(2)), 100
     simulation = Simulation(node, lambda _: frozenset(), lambda *_: speed).rounds(8)
     baselines, speed = simulation.history.health.baselines, 30
-    assert not simulation.wait(0.6).health_reason
-    assert simulation.wait(0.4).health_reason == "CPU 0-1: about 70% slower than before"
+    assert not simulation.wait(0.5).health_reason
+    assert simulation.wait(0.5).health_reason == "CPU 0-1: about 70% slower than before"
     assert simulation.scores.per_cpu == pytest.approx(30)
     assert simulation.wait(12).health_reason
     assert simulation.history.health.baselines == baselines
     speed = 100
-    assert not simulation.wait(1).health_reason
+    assert not simulation.wait(1.5).health_reason
     assert simulation.scores.per_cpu == pytest.approx(100)
 
 
@@ -63,10 +64,16 @@ def test_a_core_that_was_always_slow_is_named_without_a_baseline():
     assert list(map(bool, patient.rounds({0: 100, 2: 100}, TO_CLEAR)[-2:])) == [True, False]
 
 
-def test_one_good_probe_starts_the_count_anew():
-    patient = Patient()
+def test_dips_that_pass_are_no_fault_and_a_lucky_probe_hides_none():
+    patient, usual = Patient(), dict.fromkeys(range(4), 100)
     for _ in range(5):
-        assert not any(patient.rounds(ALL_70, TO_FLAG - 1) + patient.rounds(dict.fromkeys(range(4), 95), 1))
+        assert not any(patient.rounds(ALL_70, 6) + patient.rounds(usual, 3))
+    assert (
+        patient.rounds(usual, 9)
+        + patient.rounds(ALL_70, 4)
+        + patient.rounds(usual, 1)
+        + patient.rounds(ALL_70, 3)
+    )[-1]
 
 
 def test_what_is_no_fault(tmp_path):

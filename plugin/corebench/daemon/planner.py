@@ -86,7 +86,7 @@ class View:
 class Goal(enum.Enum):
     ROUTINE = "as many cores as the budget allows, and now and then the whole node"
     REQUESTED = "the same, with the whole node if it is idle"
-    FOLLOW_UP = "only probes, of the cores that health has doubts about"
+    FOLLOW_UP = "only probes: of a few cores, and of those that health has doubts about"
     BOOT = "each kind of core, and then the whole node; only while all is idle"
     QUICK = "each kind of core"
     CORES = "every idle core"

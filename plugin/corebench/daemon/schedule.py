@@ -27,6 +27,7 @@ from corebench.state.scores import unmeasured_kinds
 
 MIN_CHARGE_S = 0.2  # so that runs which end at once are bounded too
 FOLLOW_UP_S = 300.0
+PROBES_PER_AGE, MIN_PROBE_GAP_S = 4, 900.0
 FIRST_SHARED_REST = 1 / 16  # of the greatest age, after a shared run that gave nothing; then it doubles
 LINGER = 8  # looks for an idle node at start-up, which outlast the stock benchmarks
 FIRST_RETRY_S, MAX_RETRY_S = 0.25, 15.0
@@ -122,14 +123,17 @@ def after_look(agenda: Agenda, history: History, view: View, now: float, chance:
     )
 
 
-def after_review(agenda: Agenda, in_doubt: bool, now: float) -> Agenda:
-    follow_up_at = now + min(FOLLOW_UP_S, agenda.interval_s) if in_doubt else math.inf
-    return replace(
-        agenda,
-        due=min(agenda.due, follow_up_at),
-        follow_up_at=follow_up_at,
-        review_at=now + agenda.interval_s,
-    )
+def after_review(agenda: Agenda, in_doubt: bool, probed: bool, view: View) -> Agenda:
+    """A doubt is followed up soon. On a full node, where samples are rare, a few probes come between them."""
+    now, follow_up_at = view.now, math.inf
+    if in_doubt:
+        follow_up_at = now + min(FOLLOW_UP_S, agenda.interval_s)
+    elif not probed and now < agenda.follow_up_at < math.inf:
+        follow_up_at = agenda.follow_up_at
+    elif not view.idle_cores:
+        follow_up_at = now + max(MIN_PROBE_GAP_S, agenda.max_age_s / PROBES_PER_AGE)
+    due = min(agenda.due, follow_up_at)
+    return replace(agenda, due=due, follow_up_at=follow_up_at, review_at=now + agenda.interval_s)
 
 
 def _retry_s(setbacks: int) -> float:

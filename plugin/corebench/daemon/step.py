@@ -101,7 +101,8 @@ def step(history: History, agenda: Agenda, node: Node, offered: int, machine: Ma
         if round_.goal.is_daemons and (ended or (view.now >= agenda.review_at and not round_.finished)):
             found = health.review(history.health, round_.seen, node.topology, machine.software(node))
             found = replace(found, cause=machine.why_slow(node, health.slow_cpus(found, node.topology)))
-            agenda = schedule.after_review(agenda, found.has_new_doubt(history.health), view.now)
+            in_doubt = found.has_new_doubt(history.health)
+            agenda = schedule.after_review(agenda, in_doubt, bool(round_.seen.probes), view)
             history = with_health(history, found, node.topology)
         return Step(history, agenda)
     outcome, cpu_s = machine.run(run, node)
@@ -154,7 +155,9 @@ def _with(seen: Seen, run: Run, measurement: Measurement, view: View) -> Seen:
         cpu: Probe(speed, level(_occupancy((cpu,), view)), not run.mode.yields)
         for cpu, speed in measurement.probes.items()
     }
-    wrong, crashed = seen.wrong | cpus(Reason.WRONG_ANSWER), seen.crashed | cpus(Reason.CRASHED, Reason.HUNG)
+    wrong = seen.wrong | cpus(Reason.WRONG_ANSWER)
+    # Only a sample clears a CPU, so stray crashes of probes would add up over months.
+    crashed = seen.crashed if run.mode.is_probe else seen.crashed | cpus(Reason.CRASHED, Reason.HUNG)
     return Seen({**seen.probes, **probes}, seen.right.union(measurement.samples), wrong, crashed)
 
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 CHANGE = 0.07  # outdates older results
-FAULT, RECOVERED = 0.11, 0.05  # make a node unhealthy, and healthy again
+FAULT, RECOVERED = 0.10, 0.05  # make a node unhealthy, and healthy again
 DRIFT = 0.10  # since an official result was imported
 ODD_MACHINE = 0.13  # among those of one model
 ROUNDS = 3  # that must agree on a change

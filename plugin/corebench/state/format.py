@@ -128,11 +128,10 @@ def _result(entry: Any) -> Result:
 
 def _health(entry: Any) -> Health:
     def evidence(each: Any) -> Evidence:
-        if each["flagged"] and not each["ratios"]:
+        ratios = tuple(_real(ratio, 0, MAX_COUNT) for ratio in each["ratios"])
+        if each["flagged"] and not ratios:
             raise ValueError("a finding has no evidence")
-        return Evidence(
-            tuple(_real(ratio, 0, MAX_COUNT) for ratio in each["ratios"]), each["flagged"] is True
-        )
+        return Evidence(ratios, each["flagged"] is True)
 
     memory = entry["memory"]
     return Health(

@@ -4,7 +4,7 @@ A false alarm can drain a pool, so every doubt is settled in the node's favour:
 - Speed is that of the probe, which follows the clock. What neighbours take is not the CPU's fault.
 - A core is compared with its own kind, and allowed for where its rated clock is lower.
 - A kind is as fast as its fastest core, and is compared with a past at least as full.
-- It takes many probes in a row, and a much better speed clears it, so that noise cannot make it flap.
+- It takes many probes, and a much better speed clears it, so that noise cannot make it flap.
 - New software or firmware starts a new baseline.
 
 A baseline stops learning once it is full, so that a slow decline shows too.
@@ -23,11 +23,12 @@ from corebench.machine.topology import Kind, Topology
 from corebench.state import comparison
 from corebench.state.comparison import CHANGE, FAULT, FULL, RECOVERED, ROUNDS, change, is_slow
 
-TO_FLAG, TO_CLEAR = 8, 4  # probes in a row
+TO_FLAG, TO_CLEAR = (7, 9), (12, 14)  # so many of the latest so many probes
 MIN_BASELINE, FULL_BASELINE = 5, 32  # rounds at one level of occupancy
 MEMORY_BOOTS = 2
 
 Baseline = Mapping[int, tuple[float, ...]]
+Share = tuple[int, int]
 
 
 class Probe(NamedTuple):
@@ -53,21 +54,23 @@ class Evidence:
     ratios: tuple[float, ...] = ()
     flagged: bool = False
 
-    def after(
-        self, ratio: float, to_flag: int = TO_FLAG, of: int = TO_FLAG, to_clear: int = TO_CLEAR
-    ) -> Evidence:
-        ratios = (*self.ratios, round(ratio, 3))[-of:]
-        if self.flagged:
-            return Evidence(ratios, change(ratios[-to_clear:], RECOVERED, 1) < 0)
-        return Evidence(ratios, change(ratios, FAULT, to_flag) < 0)
+    def after(self, ratio: float, to_flag: Share = TO_FLAG, to_clear: Share = TO_CLEAR) -> Evidence:
+        ratios = (*self.ratios, round(ratio, 3))[-max(to_flag[1], to_clear[1]) :]
+        if not self.flagged:
+            return Evidence(ratios, change(ratios[-to_flag[1] :], FAULT, to_flag[0]) < 0)
+        latest = ratios[-to_clear[1] :]
+        return Evidence(ratios, change(latest, RECOVERED, len(latest) - to_clear[0] + 1) < 0)
 
     @property
     def in_doubt(self) -> bool:
-        """The latest round speaks against the verdict."""
-        return (
-            bool(self.ratios)
-            and is_slow(self.ratios[-1], RECOVERED if self.flagged else FAULT) != self.flagged
-        )
+        """One of the last two rounds speaks against the verdict."""
+        tolerance = RECOVERED if self.flagged else FAULT
+        return any(is_slow(ratio, tolerance) != self.flagged for ratio in self.ratios[-2:])
+
+    @property
+    def typical(self) -> float:
+        """Of the slow rounds."""
+        return median_low([ratio for ratio in self.ratios if is_slow(ratio, RECOVERED)] or self.ratios)
 
     @property
     def suspect(self) -> bool:
@@ -137,14 +140,14 @@ def review(health: Health, seen: Seen, topology: Topology, software: str) -> Hea
         crashes=_review_faults(health.crashes, seen.crashed - seen.right, seen.right, ROUNDS),
         cpus=tuple(sorted(cpus)),
         smt_disabled=topology.smt_disabled,
-        presence=health.presence.after(float(len(cpus) == len(topology.cpus)), ROUNDS, ROUNDS, 1),
+        presence=health.presence.after(float(len(cpus) == len(topology.cpus)), (ROUNDS, ROUNDS), (1, 1)),
     )
 
 
 def accept(health: Health, topology: Topology) -> Health:
     """Take the machine as it is now for normal. Wrong answers never are."""
     flagged = ((cpu, each) for cpu, each in health.cores.items() if each.flagged)
-    slow = {cpu: health.accepted.get(cpu, 1) * min(each.ratios) for cpu, each in flagged}
+    slow = {cpu: health.accepted.get(cpu, 1) * each.typical for cpu, each in flagged}
     kept = replace(
         Health(), software=health.software, answers=health.answers, memory=replace(health.memory, before=())
     )
@@ -161,7 +164,7 @@ def reason(health: Health, topology: Topology) -> str:
 
     def by(*evidence: Evidence) -> str:
         # In steps of five, so that noise does not rewrite the ad.
-        return f"about {5 * round(20 * (1 - min(median_low(each.ratios) for each in evidence)))}% slower"
+        return f"about {5 * round(20 * (1 - min(each.typical for each in evidence)))}% slower"
 
     parts, cores = [], flagged(health.cores)
     for table, words in (
@@ -273,5 +276,7 @@ def _review_faults(
     found = dict(table)
     # If no CPU gets it right, the fault is the software's, and the same on every node.
     for cpu in (bad | (right & found.keys())) if right - bad else ():
-        found[cpu] = found.get(cpu, Evidence()).after(float(cpu not in bad), to_flag, ROUNDS, ROUNDS)
+        found[cpu] = found.get(cpu, Evidence()).after(
+            float(cpu not in bad), (to_flag, ROUNDS), (ROUNDS, ROUNDS)
+        )
     return {cpu: each for cpu, each in found.items() if each.flagged or 0 in each.ratios}
