@@ -64,7 +64,9 @@ def test_the_greatest_age(settings, seconds):
         ({"START": "MY.TotalLoadAvg <= DetectedCpus + 2"}, False),
         ({"START": "Calm", "STARTD_ATTRS": "Calm", "calm": "TotalLoadAvg < 300"}, False),
         ({"START": "Calm", "STARTD_ATTRS": "Calm", "calm": "TotalLoadAvg < 3"}, True),
-        ({"START": "TotalLoadAvg < 20"}, True),
+        ({"START": "MY.TotalLoadAvg < 20"}, True),
+        ({"START": '(TotalLoadAvg < 300 && TARGET.Wanted) || TARGET.Owner == "admin"'}, False),
+        ({"START": "Calm", "STARTD_ATTRS": "Calm", "calm": "Calm && TotalLoadAvg < 300"}, True),
         ({"START": "TotalLoadAvg < SetByACronJob"}, True),
         ({"START": "TotalLoadAvg <"}, True),
         (

@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from corebench import BadInput
-from corebench.condor.ads import STRING, evaluate_alone, expression, references
+from corebench.condor.ads import STRING, references
 
 LOAD_PER_WORKER = 0.16  # Linux samples the load every 5 s, each time adding 0.08 for each running task
 LOADS = ("loadavg", "totalloadavg")
@@ -16,7 +15,7 @@ LOADS = ("loadavg", "totalloadavg")
 def is_tripped_by_load(
     policy: Mapping[str, str], site: Mapping[str, str], offered: int, detected: int
 ) -> bool:
-    """Whether a whole-node run on an idle node could make the policy refuse jobs, as far as we can tell.
+    """Whether a whole-node run on an idle node could change what the policy says, as far as we can tell.
 
     `policy` has IS_OWNER and each START, and `site` the site's own attributes, all as text.
     """
@@ -26,23 +25,23 @@ def is_tripped_by_load(
 
     idle = {"CondorLoadAvg": 0, "TotalCondorLoadAvg": 0, "State": "Unclaimed", "Activity": "Idle"}
     counts = {"DetectedCpus": detected, **dict.fromkeys(("TotalCpus", "TotalSlotCpus", "Cpus"), offered)}
-    ad = classad2.ClassAd({**idle, **counts, **dict.fromkeys(LOADS, LOAD_PER_WORKER * offered)})
-    try:
+
+    def parsed(text: str) -> Any:
+        return classad2.ExprTree(re.sub(r"(?i)\bMY\.", "", text) or "undefined")
+
+    def left_to_the_job(load: float) -> list[str]:
+        ad = classad2.ClassAd({**idle, **counts, **dict.fromkeys(LOADS, load)})
         for name, text in site.items():
-            ad[name] = expression(text, name)
-        for name, text in policy.items():
-            for clause in [text] if name == "IS_OWNER" else clauses(text):
-                parsed = expression(clause or "false", name)
-                if any(each in LOADS for _, each in reach(ad, parsed)):
-                    outcome = evaluate_alone(parsed, ad)
-                    if outcome is None or bool(outcome) == (name == "IS_OWNER"):
-                        return True
-    except BadInput:
+            ad[name] = parsed(text)
+        return [str(ad.flatten(parsed(text))) for text in policy.values()]
+
+    try:
+        return left_to_the_job(0.0) != left_to_the_job(LOAD_PER_WORKER * offered)
+    except Exception:  # its class differs between releases
         return True
-    return False
 
 
-def reach(ad: Any, parsed: Any, stop: Callable[[str], bool] = lambda _: False) -> set[tuple[str, str]]:
+def reach(ad: Any, parsed: Any, stop: Callable[[str], bool]) -> set[tuple[str, str]]:
     """What an expression refers to, itself and through the ad's attributes."""
     reached: set[tuple[str, str]] = set()
     fresh = references(parsed)
