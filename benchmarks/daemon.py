@@ -77,14 +77,14 @@ def full_pool():
         samples = (each["samples"] for each in results if (each["mode"], each["origin"]) == ("lone", origin))
         return median(REFERENCE_KFLOPS * numbers[2] for each in samples for numbers in each.values())
 
-    age_s, spell_s, lost, runs = 10, 60, {}, {}
+    age_s, spell_s, lost, runs = 5, 25, {}, {}
     pool = Pool().start(f"{stock()}COREBENCH_MAX_AGE = {age_s}")
-    time.sleep(30)
+    time.sleep(15)
     jobs = pool.fill()
     pool.reconfigure("NEGOTIATOR_INTERVAL = 3600")
     for age in ("never", age_s, "never", age_s):
         pool.reconfigure(f"COREBENCH_MAX_AGE = {age}")
-        time.sleep(5)
+        time.sleep(2)
         before, count = waited_s(), pool.log().count("MODE=")
         time.sleep(spell_s)
         lost[age] = lost.get(age, 0) + waited_s() - before
