@@ -34,7 +34,7 @@ def flips(worker, hours):
 
 
 def month(occupancy, seed):
-    """With an update that costs a fifth of the speed, and a week with a neighbour that costs as much."""
+    """With an update that costs a fifth of the speed, and ten days with a neighbour that costs as much."""
     worker = Worker(occupancy, seed)
     alarms = flips(worker, MONTH_H / 3)
     worker.release, worker.clock = "Linux 6.2", 0.8
