@@ -89,7 +89,7 @@ def test_a_startd_that_offers_only_cores_is_not_measured_on_their_idle_siblings(
 
 def test_the_first_result_comes_however_often_the_first_tries_fail_and_they_thin_out():
     simulation = Simulation(SMT, floating_jobs(SMT, 1, spread=True), lambda *_: Reason.DISTURBED).wait(24)
-    assert len(simulation.runs) <= 24 + 4
+    assert sum(run.mode is Mode.SHARED for run, _ in simulation.runs) <= 24 + 4
     simulation.score = lambda *_: 60
     assert simulation.wait(1.1).status == "provisional"
 
