@@ -71,8 +71,8 @@ def after_results(before: Failures, results: Sequence[Result]) -> Failures:
 
 def cause(failures: Failures, node: Node) -> str:
     """Why the status is "failed"; empty if it is not. Runs that the node can no longer make do not count."""
-    runs = {subject: f"runs on CPU {subject}" for subject in failures if subject.isdecimal()}
-    runs = {subject: words for subject, words in runs.items() if int(subject) in node.usable}
+    cpus = (subject for subject in failures if subject.isdecimal() and int(subject) in node.usable)
+    runs = {cpu: f"runs on CPU {cpu}" for cpu in cpus}
     runs.update({**GROUP_RUNS, ALL: "runs", DROPPED: "runs", PROBES: "probes"})
     if len(node.cores) == len(node.usable):
         del runs[Mode.CORE.value]

@@ -151,7 +151,8 @@ def _has_changed(series: Sequence[Point]) -> bool:
         )
 
     step = [ratio(point, nearest(point)) for point in recent]
-    drift = [ratio(point, window(older, min)) for point in recent]
+    emptiest = window(older, min)
+    drift = [ratio(point, emptiest) for point in recent]
     return bool(change(step, CHANGE) or change(drift, CHANGE))
 
 
