@@ -8,7 +8,7 @@ VERSION = $(shell $(GENERATE) version)
 PYTEST := -m pytest -p no:cacheprovider
 
 .PHONY: run test lint demo test-system test-versions test-packages test-guest install-command install deb rpm clean FORCE
-.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-daemon bench-commands calibrate
+.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-daemon bench-commands calibrate
 
 run: $(VENV)/.run
 	@$(VENV)/bin/condor_corebench run
@@ -54,7 +54,7 @@ bench-validity bench-records: bench-%: build/db12
 bench-simulation: $(VENV)/.test
 	$(VENV)/bin/python -m benchmarks.simulate $(PARTS)
 
-bench-daemon bench-commands: bench-%:
+bench-daemon bench-commands bench-trend: bench-%:
 	tests/sandbox env PYTHONPATH=plugin python3 -m benchmarks.$* $(PARTS)
 
 calibrate: $(VENV)/.run
@@ -88,6 +88,7 @@ install: install-command
 	install -Dm 644 systemd/$(NAME)-boot.service -t "$(DESTDIR)$(UNITS)"
 	install -d "$(DESTDIR)$(UNITS)/condor.service.wants" "$(DESTDIR)/usr/share/man/man1"
 	ln -sf ../$(NAME)-boot.service "$(DESTDIR)$(UNITS)/condor.service.wants/"
+	install -Dm 644 monitoring/* -t "$(DESTDIR)$(SHARE)/monitoring"
 	$(GENERATE) man >"$(DESTDIR)/usr/share/man/man1/condor_corebench.1"
 	gzip -9nf "$(DESTDIR)/usr/share/man/man1/condor_corebench.1"
 	for file in startd.conf schedd.conf slots.cpf jobs.cpf; do $(GENERATE) $$file >"$(DESTDIR)$(SHARE)/$$file" || exit; done
@@ -95,7 +96,7 @@ install: install-command
 # Both packages are built from a copy, so that their tools leave nothing in the checkout.
 build/$(NAME): FORCE
 	rm -rf $@ && mkdir -p $@ dist
-	cp -r Makefile README.md CHANGELOG.md LICENSE docs packaging plugin systemd $@
+	cp -r Makefile README.md CHANGELOG.md LICENSE docs monitoring packaging plugin systemd $@
 
 deb: build/$(NAME)
 	cp -r packaging/debian $<

@@ -11,10 +11,15 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.tools import CPU, Job, landings, table, timed
+from corebench.machine.node import identity, read_node
+from corebench.machine.sysfs import HOST
 from corebench.measure.score import REFERENCE_KFLOPS
 from corebench.process import forked
+from corebench.state.directory import save
+from corebench.state.history import History
+from tests.simulation import FullNode, white_noise
 from tests.system.bare import AGENT, Daemon, competitor
-from tests.system.pool import COMMAND, CONFIG_D, STATE_DIR, Pool, install, sh, stock, until
+from tests.system.pool import COMMAND, CONFIG_D, STATE_DIR, Pool, install, journald, sh, stock, until
 
 
 def bare(config, **options):
@@ -33,7 +38,16 @@ def pss_mb(process):
 
 
 def waiting():
-    pool = Pool().start(stock() + "DAEMON_LIST = MASTER COLLECTOR STARTD\nCOREBENCH_INTERVAL = 1d")
+    """With five years in its trend, a journal, and a file of metrics."""
+    state = Path("/var/tmp/waiting")
+    sh("install", "-d", "-o", "condor", state)
+    save(state, identity(read_node(HOST)), History(trend=FullNode(white_noise(1)).wait(5 * 8760).trend))
+    knobs = f"COREBENCH_INTERVAL = 1d\nCOREBENCH_STATE_DIR = {state}\nCOREBENCH_METRICS_FILE = {state}/a.prom"
+    with journald():
+        yield from _waiting(Pool().start(f"{stock()}DAEMON_LIST = MASTER COLLECTOR STARTD\n{knobs}"))
+
+
+def _waiting(pool):
     until(lambda: "next round" in sh(COMMAND, "status", check=False), 300, pause=5)
     time.sleep(10)
     daemon, seconds = pool.daemon(), 620  # takes in two heartbeats and a query of the startd

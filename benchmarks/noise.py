@@ -1,7 +1,7 @@
-"""Records this machine's noise for the health simulation: python -m benchmarks.noise COUNT SECONDS.
+"""Records this machine's noise for the simulations: python -m benchmarks.noise probes|scores COUNT SECONDS.
 
-It probes two CPUs every so many seconds, as the daemon does on a busy node, and prints each pair of speeds
-over the median. A run that was rejected has its reason instead.
+Every so many seconds it probes two CPUs, or scores them, as the daemon does on a busy node. It prints each
+pair of speeds over the median. A run that was rejected has its reason instead.
 """
 
 import json
@@ -15,12 +15,17 @@ from corebench.measure import runner
 from corebench.measure.results import Mode, Rejection, Run
 
 
-def main(count, seconds):
-    node, found = read_node(HOST), []
-    for _ in range(count):
-        outcome = runner.measure(Run(Mode.SHARED_PROBE, tuple(core[0] for core in node.cores[:2])), node)
-        found.append(outcome.reason.value if isinstance(outcome, Rejection) else [*outcome.probes.values()])
-        time.sleep(seconds)
+def speeds(outcome):
+    if isinstance(outcome, Rejection):
+        return outcome.reason.value
+    return [*outcome.probes.values()] or [sample.speed.score for sample in outcome.samples.values()]
+
+
+def main(mode, count, seconds):
+    node, found, start = read_node(HOST), [], time.monotonic()
+    for turn in range(count):
+        time.sleep(max(0, start + turn * seconds - time.monotonic()))
+        found.append(speeds(runner.measure(Run(mode, tuple(core[0] for core in node.cores[:2])), node)))
     middle = statistics.median(each for pair in found if isinstance(pair, list) for each in pair)
     scaled = [
         [round(each / middle, 3) for each in pair] if isinstance(pair, list) else pair for pair in found
@@ -29,4 +34,8 @@ def main(count, seconds):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), float(sys.argv[2]))
+    main(
+        {"probes": Mode.SHARED_PROBE, "scores": Mode.SHARED}[sys.argv[1]],
+        int(sys.argv[2]),
+        float(sys.argv[3]),
+    )

@@ -37,7 +37,7 @@ def month(occupancy, seed):
     """With an update that costs a fifth of the speed, and ten days with a neighbour that costs as much."""
     worker = Worker(occupancy, seed)
     alarms = flips(worker, MONTH_H / 3)
-    worker.release, worker.clock = "Linux 6.2", 0.8
+    worker.release, worker.clock = "6.2", 0.8
     alarms += flips(worker, MONTH_H / 3)
     worker.neighbour = 0.8
     alarms += flips(worker, MONTH_H / 3)

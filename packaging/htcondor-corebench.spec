@@ -17,7 +17,6 @@ Requires:       python3 >= 3.9
 Requires:       python3-numpy >= 1:1.20
 Requires:       python3-psutil >= 5.8
 Requires:       python3-rich >= 11.2
-Requires:       python3-systemd
 Requires(pre):  condor
 Requires(preun): findutils
 Suggests:       python3-matplotlib

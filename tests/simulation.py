@@ -4,18 +4,22 @@ import json
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from corebench.daemon.planner import Agenda, View
 from corebench.daemon.schedule import age_s
 from corebench.daemon.step import step
 from corebench.machine.activity import Activity
-from corebench.measure.results import Measurement, Mode, Reason, Rejection
+from corebench.machine.setup import Setup
+from corebench.measure.results import Measurement, Mode, Origin, Reason, Rejection, Stamp
 from corebench.measure.runner import combine
+from corebench.measure.score import METHOD
 from corebench.state import failures, health
 from corebench.state.history import History
 from corebench.state.scores import scores_of
 from corebench.state.status import status_of
+from corebench.state.trend import Trend, after_round
 from tests import fakes
 
 RUN_S, LOOK_S = 0.3, 0.25
@@ -36,7 +40,8 @@ class Simulation:
         self.now, self.history = 0.0, History()
         self.agenda = Agenda(interval_s=interval_s, max_age_s=max_age_s)
         self.runs, self.cpu_s, self.looks = [], Counter(), 0
-        self.release, self.boot_id, self.memory_mbps, self._busy = "Linux 6.1", "first", 5000, None
+        self.release, self.microcode, self.boot_id = "6.1", "0x2a", "first"
+        self.memory_mbps, self._busy = 5000, None
 
     def monotonic(self):
         return self.now
@@ -79,8 +84,8 @@ class Simulation:
         ]
         return combine(good, dropped, len(run.cpus)), cpu_s
 
-    def software(self, _):
-        return self.release
+    def setup(self, _):
+        return Setup(kernel=self.release, microcode=self.microcode)
 
     def boot(self, _):
         return self.boot_id
@@ -157,6 +162,45 @@ def floating_jobs(node, occupancy, spread, seed=1, dwell_s=600):
     return busy
 
 
+class FullNode:
+    """One result an hour, straight into the trend: much quicker than a Worker."""
+
+    NODE = fakes.node(fakes.cores(2, 2))
+
+    def __init__(self, noise):
+        self.noise, self.now, self.speed, self.occupancy = noise, 0, 60.0, 1.0
+        self.trend, self.setup = Trend(), Setup(METHOD, "6.1", "0x2a")
+
+    def wait(self, hours, mode=Mode.CORE):
+        for _ in range(hours):
+            self.now += 3600
+            score, stamp = self.speed * self.noise(self.now), Stamp(0, self.now, Origin.AMONG_JOBS)
+            result = replace(fakes.result(0, [0], score, mode, self.occupancy), stamp=stamp)
+            self.trend = after_round(self.trend, [result], score, self.setup, self.NODE.topology)
+        return self
+
+    def update(self, factor=1.0, **parts):
+        self.speed, self.setup = self.speed * factor, self.setup._replace(**parts)
+        return self
+
+
+def white_noise(seed, size=0.02):
+    chance = random.Random(f"noise {seed}")
+    return lambda _: chance.gauss(1, size)
+
+
+def busy_spells(seed, loss=0.2, mean_s=3600):
+    """A shared host, whose other guests take this much of the speed for half the time."""
+    chance, white, state = random.Random(f"spells {seed}"), white_noise(seed), {"until": 0, "busy": False}
+
+    def noise(now):
+        while now >= state["until"]:
+            state.update(until=state["until"] + chance.expovariate(1 / mean_s), busy=not state["busy"])
+        return white(now) * (1 - loss * state["busy"])
+
+    return noise
+
+
 class Worker(Simulation):
     """A production worker: SMT, jobs that take empty cores first, and clocks that fall as it fills.
 
@@ -167,10 +211,11 @@ class Worker(Simulation):
     NOISE = json.loads((Path(__file__).parent / "noise.json").read_text())
     WEIGHTS = tuple(0.01 if each is Reason.WRONG_ANSWER else 0.1 if each.is_failure else 1 for each in Reason)
 
-    def __init__(self, occupancy, seed, cores=128):
+    def __init__(self, occupancy, seed, cores=128, noise=None):
+        """`noise(now)` replaces the recording."""
         node = fakes.node(fakes.cores(cores, 2))
         super().__init__(node, floating_jobs(node, occupancy, True, seed), self._score, seed=seed)
-        self.random = random.Random(seed)
+        self.random, self.noise = random.Random(seed), noise
         self.clock, self.slowed, self.neighbour = 1.0, {}, 1.0  # the last lowers the score and not the probe
         self._drop, self._shape = self.random.uniform(0, 0.3), self.random.choice([0.5, 1, 2])
         self._phase, self.oldest_s = self.random.randrange(len(self.NOISE["speeds"])), 0.0
@@ -195,6 +240,7 @@ class Worker(Simulation):
             return self._reason()
         recorded = self.NOISE["speeds"]
         noise = recorded[(self._phase + int(self.now / self.NOISE["seconds"])) % len(recorded)]
+        noise = [self.noise(self.now)] * 2 if self.noise else noise
         if isinstance(noise, str):
             return Reason(noise)
         full = 1 if run.mode is Mode.NODE else occupancy

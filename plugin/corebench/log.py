@@ -1,14 +1,14 @@
 """The daemon's log: journald with structured fields or, where there is none, a bounded file.
 
-Never stderr, all of which the startd keeps in memory.
+Never stderr, all of which the startd keeps in memory. Python's `logging`, which systemd's bindings load
+too, would add a twentieth to the size of the daemon.
 """
 
 from __future__ import annotations
 
 import contextlib
 import enum
-import logging
-import logging.handlers
+import socket
 import syslog
 import time
 from pathlib import Path
@@ -17,7 +17,7 @@ from corebench import PROGRAM
 from corebench.process import as_owner
 from corebench.text import plain
 
-SOCKET = Path("/run/systemd/journal/socket")
+SOCKET, SEND_S = "/run/systemd/journal/socket", 0.2
 FILE_NAME, FILE_BYTES = "CoreBenchLog", 1 << 20
 MAX_MESSAGE_BYTES = 4000
 REPEAT_S = 86400
@@ -36,11 +36,13 @@ class Event(enum.Enum):
     CPUS_CHANGED = "1d24ff57d2014eb59ffd09f108f37b81", syslog.LOG_NOTICE
     REPLACED = "7094ce541e604462ae597e70c0b3a731", syslog.LOG_NOTICE
     NEW_BASELINE = "5c0d1f6be0a44c4f9d3a7e82b61c94d7", syslog.LOG_NOTICE
+    CHANGED = "3d8a6c51e07b4f2c9a41d5b7e6f0c283", syslog.LOG_NOTICE
     HEALTHY = "feb1ead7a05b43eeada4434015243520", syslog.LOG_NOTICE
     UNHEALTHY = "b21d2e65729d4116a14555603bc139b1", syslog.LOG_WARNING
     CLAMPED = "b942e8159171455b9671b62986f4d337", syslog.LOG_WARNING
     BAD_KNOB = "a412e4c932e547f79acdf290a0fd7f1a", syslog.LOG_WARNING
     STATE_TROUBLE = "9de98e4b32bb4d418f6b9394f6527293", syslog.LOG_WARNING
+    METRICS_TROUBLE = "e47b0c9a5d134b86a2f8c3197d6e50ba", syslog.LOG_WARNING
     CONDOR_TROUBLE = "0056712ca6f84670a01abe385e460ec4", syslog.LOG_WARNING
     FAILED = "527b9494446f467bb510df2b68cc7aa1", syslog.LOG_ERR
 
@@ -57,7 +59,9 @@ class Journal:
         """Fields become COREBENCH_<NAME>; those that are None are left out."""
         message = plain(message, MAX_MESSAGE_BYTES)
         named = {
-            f"COREBENCH_{name.upper()}": str(value) for name, value in fields.items() if value is not None
+            f"COREBENCH_{name.upper()}": plain(str(value))
+            for name, value in fields.items()
+            if value is not None
         }
         if not _to_journald(event, message, named):
             pairs = (f"{name}={value}" for name, value in named.items())
@@ -77,26 +81,19 @@ class Journal:
 
     def _to_file(self, line: str) -> None:
         if self.directory:
-            logging.raiseExceptions = False  # a full disk must not spill onto stderr
             path = self.directory / FILE_NAME
-            file = logging.handlers.RotatingFileHandler(path, "a", FILE_BYTES, 1, "utf-8", delay=True)
-            with contextlib.suppress(OSError), as_owner(self.directory), contextlib.closing(file):
-                file.emit(logging.makeLogRecord({"msg": f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}"}))
+            with contextlib.suppress(OSError), as_owner(self.directory):
+                if path.is_file() and path.stat().st_size >= FILE_BYTES - 2 * MAX_MESSAGE_BYTES:
+                    path.replace(f"{path}.1")
+                with open(path, "a", encoding="utf-8") as file:
+                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
 
 
 def _to_journald(event: Event, message: str, fields: dict[str, str]) -> bool:
-    if not SOCKET.exists():  # send() would drop the entry without a word
-        return False
-    try:
-        import systemd.journal
-
-        systemd.journal.send(
-            message,
-            MESSAGE_ID=event.message_id,
-            PRIORITY=event.priority,
-            SYSLOG_IDENTIFIER=PROGRAM,
-            **fields,
-        )
-    except (ImportError, OSError):
-        return False
-    return True
+    """One datagram in the journal's native protocol. A journald that hangs does not hold us up for long."""
+    known = {"MESSAGE_ID": event.message_id, "PRIORITY": event.priority, "SYSLOG_IDENTIFIER": PROGRAM}
+    entry = "".join(f"{name}={value}\n" for name, value in {"MESSAGE": message, **known, **fields}.items())
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journal:
+        journal.settimeout(SEND_S)
+        return bool(journal.sendto(entry.encode(), SOCKET))
+    return False

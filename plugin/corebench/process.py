@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import os
 import pwd
@@ -97,6 +98,13 @@ def _end(children: Sequence[Child]) -> None:
     deadline = time.monotonic() + REAP_S
     for process, _ in children:
         process.join(max(0.0, deadline - time.monotonic()))
+
+
+def shrink() -> None:
+    """Give back the memory that a piece of work has left free. Only glibc needs to be told."""
+    gc.collect()
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager

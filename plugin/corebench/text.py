@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 
 WIDTH = 80
+MAX_TIME = 1 << 37  # in the year 6325: beyond what Linux's clock can be set to, and still a date
 
 
 def count(number: int, noun: str) -> str:
@@ -21,6 +24,14 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{max(0.0, seconds):.0f} s"
+
+
+def signed_percent(fraction: float) -> str:
+    return f"{100 * fraction:+.1f} %"
+
+
+def date(seconds: float, with_time: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M" if with_time else "%Y-%m-%d", time.localtime(seconds))
 
 
 def clock(seconds: float) -> str:
@@ -43,6 +54,24 @@ def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(
         "  ".join(pad(cell, width) for cell, pad, width in zip(line, pads, widths)).rstrip() for line in lines
     )
+
+
+def write_csv(names: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    import csv
+
+    def cell(value: object) -> object:
+        text = escaped(value) if isinstance(value, str) else ""
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text or value
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([cell(row[name]) for name in names] for row in rows)
+
+
+def escaped(text: str) -> str:
+    """With control characters spelt out, as \\n."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def plain(text: str, limit: int | None = None) -> str:

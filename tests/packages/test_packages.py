@@ -32,6 +32,13 @@ def test_rpmlint_is_clean():
     assert "/usr/share/man/man1/condor_corebench.1.gz" in sh("rpm", "-q", "--list", "-p", RPM)
 
 
+def test_both_packages_ship_the_files_for_monitoring_and_turn_none_on():
+    for listing in (sh("dpkg-deb", "--contents", DEB), sh("rpm", "-q", "--list", "-p", RPM)):
+        for file in (CHECKOUT / "monitoring").iterdir():
+            assert f"/usr/share/htcondor-corebench/monitoring/{file.name}" in listing
+        assert re.findall(r"(?m)/etc/(.*[^/])$", listing) == ["condor/config.d/90-corebench.conf"]
+
+
 def test_the_unit_verifies_and_is_well_confined():
     checks = f"systemd-analyze verify {UNIT} 2>&1; systemd-analyze security --offline=true {UNIT} | tail -n 1"
     [verdict] = sh(

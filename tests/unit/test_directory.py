@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 from corebench import Failure
 from corebench.condor import attributes
+from corebench.machine.setup import Setup
 from corebench.measure.results import Mode
 from corebench.measure.score import METHOD
 from corebench.process import forked
 from corebench.state import directory, health, requests
+from corebench.state.changes import Change, Hour, Reading
 from corebench.state.directory import Store, load, save
 from corebench.state.failures import Streak
 from corebench.state.format import MAX_BYTES, Damaged, State, TooNew, decode, encode
@@ -25,6 +27,7 @@ from corebench.state.history import History
 from corebench.state.requests import Request
 from corebench.state.scores import scores_of
 from corebench.state.status import Status
+from corebench.state.trend import Point, Trend
 from tests import fakes
 from tests.commands import COMMAND, corebench
 from tests.fakes import cores, history_of, result
@@ -40,7 +43,16 @@ EVERYTHING = replace(
         crashes={1: health.Evidence((0.0,))}, memory=health.Memory("boot", 2, (6000,), (5000,))
     ),
 )
-DATA = encode(State("host", METHOD, EVERYTHING))
+SETUPS = Setup(METHOD, "6.1", "0xa"), Setup(METHOD, "6.2")
+WITH_TREND = replace(
+    EVERYTHING,
+    trend=Trend(
+        ((Point(9, 90.5, 1, SETUPS[1]),), (Point(1, 99.5, 4, SETUPS[0]),), (), (), ()),
+        (Hour(9, SETUPS[1], (Reading("kind0 full idle", 1.5, 90.5, 2),)),),
+        (Change(9, -0.09, "kernel 6.2, was 6.1", METHOD),),
+    ),
+)
+DATA = encode(State("host", METHOD, WITH_TREND))
 RELEASED = (Path(__file__).parent / "state-format-1.json").read_bytes()  # as release 0.1.0 wrote it
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3),
@@ -90,6 +102,11 @@ def test_format_2_opens():
 def test_format_3_opens():
     history = decode((Path(__file__).parent / "state-format-3.json").read_bytes()).history
     assert history == replace(EVERYTHING, earlier={"cb2": decode(RELEASED).history})
+
+
+def test_format_4_opens():
+    history = decode((Path(__file__).parent / "state-format-4.json").read_bytes()).history
+    assert history == WITH_TREND
 
 
 def upgraded(directory, **health):

@@ -106,7 +106,7 @@ def test_bad_samples_in_a_whole_node_run_cost_only_themselves():
 @pytest.mark.parametrize("occupancy", [0, 0.6, 0.95, 1])
 def test_with_recorded_noise_an_update_and_a_neighbour_are_no_fault_but_a_slow_clock_is(occupancy):
     worker = Worker(occupancy, seed=2, cores=16).wait(8)
-    worker.release, worker.clock, worker.neighbour = "Linux 6.2", 0.8, 0.8
+    worker.release, worker.clock, worker.neighbour = "6.2", 0.8, 0.8
     assert worker.hours_until(lambda: worker.health_reason, 10) == math.inf
     worker.clock *= 0.85
     assert worker.hours_until(lambda: worker.health_reason, 2) < 2

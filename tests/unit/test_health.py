@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from corebench.condor import attributes
 from corebench.daemon.step import Machine
-from corebench.machine.node import read_node, software
+from corebench.machine.node import read_node
+from corebench.machine.setup import read_setup
 from corebench.machine.sysfs import CPU_DIR
 from corebench.measure.results import Mode, Reason
 from corebench.state import health
@@ -119,6 +122,9 @@ def test_a_slow_node_is_not_cleared_by_filling_up():
     ],
 )
 def test_what_counts_as_an_update(tmp_path, update):
+    def software(root):
+        return read_setup(replace(fakes.node(fakes.cores(1)), root=root)).software
+
     before = software(
         write(tmp_path, {"proc/self/status": "Pid: 1\nSpeculation_Store_Bypass:\tthread vulnerable"})
     )

@@ -12,7 +12,7 @@ from corebench.condor.knobs import Knobs, Stock
 from corebench.condor.snippets import startd_snippet
 from tests.commands import corebench, corebench_json
 
-DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, 3600, Stock.REPAIR, False)
+DEFAULTS = Knobs(Path("/var/lib/condor/corebench"), 900, 3600, Stock.REPAIR, False, None)
 
 
 def parse(**settings):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from corebench import metrics
 from corebench.cli.main import COMMANDS
 from corebench.condor import attributes, knobs, snippets
 from corebench.log import Event
@@ -58,6 +59,13 @@ def test_the_table_of_knobs():
     documented = [row[:3] for row in rows("docs/configure.md", "Knob")]
     assert documented == [[f"`{knob.name}`", f"`{knob.default}`", knob.allowed] for knob in knobs.KNOBS]
     assert snippets.HEALTH_CLAUSE in (CHECKOUT / "docs/configure.md").read_text()
+
+
+def test_the_tables_of_metrics():
+    for header, table in (("Metric of a node", metrics.OF_NODE), ("Metric of the pool", metrics.OF_POOL)):
+        assert named("docs/monitoring.md", header) == sorted(metrics.PREFIX + name for name in table)
+    alerts = re.findall(r"alert: (\w+)", (CHECKOUT / "monitoring/alerts.yml").read_text())
+    assert named("docs/monitoring.md", "Alert") == sorted(alerts)
 
 
 def test_the_other_tables():

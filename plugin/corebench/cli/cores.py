@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from statistics import fmean, median
 from typing import Any
 
+from corebench.averages import fmean, median
 from corebench.condor import attributes
 from corebench.machine.node import Node
 from corebench.machine.sysfs import Cpus, brief_list, format_list

@@ -10,13 +10,15 @@ import sys
 from collections.abc import Sequence
 
 from corebench import PROGRAM, BadInput, Failure, __version__
+from corebench.text import escaped
 
 # Each command's module has NAME_command, whose docstring is its help, and NAME_options if it has any.
 COMMANDS = {
     "run": ("run", "measure this machine now and show the results"),
     "topology": ("topology", "count threads, cores, packages and core kinds"),
-    "config": ("services", "print the condor_config snippet for this installation"),
+    "config": ("config", "print the condor_config snippet for this installation"),
     "status": ("node", "show this node's results, and what the daemon is waiting for"),
+    "trend": ("trend", "show this node's score over time, and what changed when"),
     "doctor": ("doctor", "say what is wrong on this node, and the remedy"),
     "remeasure": ("node", "ask the daemon for a round now"),
     "accept": ("node", "accept this machine as it is now as the baseline for health"),
@@ -55,8 +57,7 @@ def main() -> int:
         status: int = arguments.main(arguments)
         sys.stdout.flush()
     except (BadInput, Failure) as error:
-        message = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(error))
-        print(f"{PROGRAM}: {message}", file=sys.stderr)
+        print(f"{PROGRAM}: {escaped(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
     except KeyboardInterrupt:
         return 130

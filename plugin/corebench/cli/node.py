@@ -7,22 +7,23 @@ import json
 import time
 from pathlib import Path
 
-from corebench import BadInput, Failure, hepscore
+from corebench import BadInput, Failure, hepscore, metrics
 from corebench.cli import options
 from corebench.cli.cores import describe_cores, show_node
 from corebench.condor import attributes
 from corebench.machine.node import host_name, identity
 from corebench.machine.sysfs import HOST
 from corebench.machine.topology import read_topology
+from corebench.measure.score import METHOD
 from corebench.state import directory, health, requests
 from corebench.state.history import latest_by_core
 from corebench.state.status import Notice, Status, read_notice, read_state
-from corebench.text import count, duration, wrapped
+from corebench.text import count, date, duration, signed_percent, wrapped
 
 
 def status_options(parser: argparse.ArgumentParser) -> None:
     options.add_state_dir(parser)
-    options.add_json(parser)
+    options.add_formats(parser, prometheus="print metrics in Prometheus' text format")
 
 
 def status_command(arguments: argparse.Namespace) -> int:
@@ -33,12 +34,15 @@ def status_command(arguments: argparse.Namespace) -> int:
     state = read_state(HOST, path)
     status, reason = state.status, state.health_reason
     memory = health.memory_loss(state.loaded.history.health)
-    values = attributes.build(state.node, state.scores, status, reason).values
+    change = state.loaded.history.trend.latest_change(METHOD)
+    values = attributes.build(state.node, state.scores, status, reason, change).values
     cores = describe_cores(state.loaded.history, state.node, state.offered, {})
     latest = latest_by_core(state.loaded.history, state.node.topology)
     times = [result.stamp.time for core, result in latest.items() if state.node.usable.intersection(core)]
     earlier = {method: len(each.results) for method, each in state.loaded.history.earlier.items()}
-    if arguments.json:
+    if arguments.prometheus:
+        print(metrics.of_node(values, state.offered, time.time() if state.daemon else None), end="")
+    elif arguments.json:
         details = {
             attributes.REPLACED: state.daemon and state.daemon.replaced,
             "running": state.daemon is not None,
@@ -49,6 +53,7 @@ def status_command(arguments: argparse.Namespace) -> int:
             "coverage": len(times) / max(1, len(cores)),
             "state_dir": str(path),
             "state_problem": state.loaded.problem,
+            "metrics_problem": (state.daemon and state.daemon.metrics_problem) or None,
             "earlier_results": earlier,
             "cores": list(map(vars, cores)),
         }
@@ -61,10 +66,13 @@ def status_command(arguments: argparse.Namespace) -> int:
             "Coverage": f"{len(times)} of {count(len(cores), 'core')}{_ages(times)}",
             "Health": reason or "no finding",
             "Memory": memory,
+            "Change": change
+            and f"{signed_percent(change.size)} on {date(change.time)}, along with: {change.reason}",
+            "Metrics": state.daemon and state.daemon.metrics_problem,
             "Replaces": state.daemon.replaced if state.daemon else "",
             "State": state.loaded.problem or str(path),
             "Earlier": "; ".join(
-                f"{count(number, 'result')} of method {method}, kept but not used"
+                f"{count(number, 'result')} of method {method}, shown only by `trend`"
                 for method, number in earlier.items()
             ),
         }

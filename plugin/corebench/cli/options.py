@@ -14,6 +14,14 @@ def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
+def add_formats(parser: argparse.ArgumentParser, **others: str) -> None:
+    """--json, or instead one of the others, each given with its help."""
+    formats = parser.add_mutually_exclusive_group()
+    add_json(formats)
+    for name, text in others.items():
+        formats.add_argument(f"--{name}", action="store_true", help=text)
+
+
 def add_state_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--state-dir", type=Path, metavar="DIR", help="instead of COREBENCH_STATE_DIR")
 

@@ -6,33 +6,35 @@ import argparse
 import json
 import math
 from itertools import groupby
-from pathlib import Path
 
+from corebench import figure, metrics
 from corebench.cli import options
+from corebench.machine.setup import NOTHING_KNOWN
 from corebench.pool import plot
-from corebench.pool.report import Bin, Concern, Model, Report, report
-from corebench.text import by_method, columns, count, plain, wrapped
+from corebench.pool.report import Bin, Changed, Concern, Model, Report, report
+from corebench.text import by_method, columns, count, date, plain, wrapped
 
 BAR_CELLS = 50
-SHOWN_PER_KIND, SHOWN_MODELS = 5, 40
+SHOWN_PER_KIND, SHOWN_MODELS, SHOWN_CHANGES = 5, 40, 8
 
 
 def pool_options(parser: argparse.ArgumentParser) -> None:
     options.add_machines(parser, "--ads")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the histogram, as .png or .svg")
-    options.add_json(parser)
+    figure.add_option(parser, "the histogram")
+    options.add_formats(parser, prometheus="print metrics in Prometheus' text format")
 
 
 def pool_command(arguments: argparse.Namespace) -> int:
     """Report on the pool: capacity, a histogram of scores, a line per CPU model, and the
     machines that need a look. Each host counts once, whatever its slots."""
-    if arguments.plot:
-        plot.check_path(arguments.plot)
+    figure.check_path(arguments.plot)
     machines = options.machines(arguments)
     found = report(machines)
     if arguments.plot:
         plot.plot(machines, found, arguments.plot)
-    if arguments.json:
+    if arguments.prometheus:
+        print(metrics.of_pool(found), end="")
+    elif arguments.json:
         bins = [
             {**vars(each), "high": each.high if each.high < math.inf else None} for each in found.histogram
         ]
@@ -55,6 +57,8 @@ def _show(found: Report) -> None:
         print(f"median {found.median:.1f}, fastest {found.fastest:.1f}")
         _show_histogram(found.histogram)
         _show_models(found.models, mixed=bool(found.other_methods))
+    if found.changes:
+        _show_changes(found.changes)
     for kind, concerns in groupby(found.attention, lambda concern: concern.kind):
         _show_concerns(kind, list(concerns))
 
@@ -80,6 +84,18 @@ def _show_models(models: list[Model], mixed: bool) -> None:
     print("\n" + columns(["Model", ">Machines", ">CPUs", ">Min", ">Median", ">Max"], rows))
     if len(models) > len(rows):
         print(f"and {count(len(models) - len(rows), 'rarer model')} (--json lists all)")
+
+
+def _show_changes(groups: list[Changed]) -> None:
+    print("\nLatest lasting changes in speed:")
+    for group in groups[:SHOWN_CHANGES]:
+        what = f"{'lost' if group.change < 0 else 'gained'} {100 * abs(group.change):.0f} %"
+        why = "for no known reason" if group.reason == NOTHING_KNOWN else f"with {plain(group.reason, 200)}"
+        when = " to ".join(dict.fromkeys(date(each) for each in (group.first, group.last) if each))
+        print(f"  {count(group.machines, 'machine')} of {plain(group.model, 64)} {what} {why}", end="")
+        print(f" ({when})" if when else "")
+    if len(groups) > SHOWN_CHANGES:
+        print(f"  and {count(len(groups) - SHOWN_CHANGES, 'smaller group')} (--json lists all)")
 
 
 def _show_concerns(kind: str, concerns: list[Concern]) -> None:

@@ -18,6 +18,7 @@ from corebench.condor.ads import as_number
 from corebench.machine.node import Node
 from corebench.machine.topology import Kind
 from corebench.measure.score import METHOD, REFERENCE_KFLOPS, REFERENCE_MIPS
+from corebench.state.changes import Change
 from corebench.state.scores import Scores
 from corebench.state.status import Status
 from corebench.text import plain
@@ -63,7 +64,8 @@ def cron_ad(values: Mapping[str, Value], tag: str, update: bool = False) -> byte
 
 INT32_MAX = 2**31 - 1  # condor_status -server cuts larger figures to 32 bits
 MIN_SCORE = 1 / 1024
-MAX_KINDS, MAX_NAME_BYTES, MAX_REASON_BYTES = 8, 64, 500  # keep an ad within one atomic write
+# These keep an ad within one atomic write.
+MAX_KINDS, MAX_NAME_BYTES, MAX_REASON_BYTES, MAX_CHANGE_BYTES = 8, 64, 500, 300
 
 PREFIX = "CoreBench"
 SCORE, NODE_SCORE, PEAK_SCORE = "CoreBenchScore", "CoreBenchNodeScore", "CoreBenchPeakScore"
@@ -73,6 +75,7 @@ USABLE_CPUS, KINDS, EFFICIENCY = "CoreBenchUsableCpus", "CoreBenchKinds", "CoreB
 STATUS, LAST_RUN, SPREAD = "CoreBenchStatus", "CoreBenchLastRun", "CoreBenchSpread"
 METHOD_ID, HEALTHY, HEALTH_REASON = "CoreBenchMethod", "CoreBenchHealthy", "CoreBenchHealthReason"
 MODEL, MEMORY = "CoreBenchModel", "CoreBenchMemoryMBps"
+CHANGE, CHANGE_TIME, CHANGE_REASON = "CoreBenchChange", "CoreBenchChangeTime", "CoreBenchChangeReason"
 STOCK, REPLACED = {"KFlops": KFLOPS, "Mips": MIPS}, "CoreBenchReplaced"
 HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
 
@@ -83,7 +86,9 @@ class Ad:
     clamped: Mapping[str, float]  # the figures that lay outside their attribute's range
 
 
-def build(node: Node, scores: Scores | None, status: Status, health_reason: str = "") -> Ad:
+def build(
+    node: Node, scores: Scores | None, status: Status, health_reason: str = "", change: Change | None = None
+) -> Ad:
     clamped: dict[str, float] = {}
 
     def ranged(name: str, value: float | None, whole: bool = False) -> dict[str, Value]:
@@ -127,6 +132,9 @@ def build(node: Node, scores: Scores | None, status: Status, health_reason: str 
         METHOD_ID: METHOD,
         HEALTHY: not health_reason,
         HEALTH_REASON: plain(health_reason, MAX_REASON_BYTES),
+        CHANGE: change.size if change else None,
+        CHANGE_TIME: change.time if change else None,
+        CHANGE_REASON: plain(change.reason, MAX_CHANGE_BYTES) if change else None,
         EFFICIENCY: None,  # has a meaning only in a slot
     }
     return Ad(values, clamped)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import enum
 import math
 import re
@@ -30,6 +29,7 @@ class Knobs:
     max_age: float  # inf for never
     stock: Stock
     publish_hepscore: bool
+    metrics_file: Path | None
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,21 @@ def _directory(text: str) -> Path:
     return Path(text)
 
 
+def _metrics_file(text: str) -> Path | None:
+    if text.lower() == "none":
+        return None
+    if not text.endswith(".prom"):  # node_exporter reads no other, and a slip must not replace another file
+        raise ValueError(text)
+    return _directory(text)
+
+
 KNOBS = (
     Knob("COREBENCH_STATE_DIR", "$(LOCAL_DIR)/lib/condor/corebench", "an absolute path", _directory),
     Knob("COREBENCH_INTERVAL", "900", f"{MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds", _interval),
     Knob("COREBENCH_MAX_AGE", "1h", f"{MIN_INTERVAL_S} to {MAX_INTERVAL_S} seconds, or never", _max_age),
     Knob("COREBENCH_STOCK", Stock.REPAIR.value, "repair, replace or leave", lambda text: Stock(text.lower())),
     Knob("COREBENCH_PUBLISH_HEPSCORE", "false", "true or false", _boolean),
+    Knob("COREBENCH_METRICS_FILE", "none", "an absolute path that ends in .prom, or none", _metrics_file),
 )
 
 
@@ -120,6 +129,8 @@ def parse(settings: Mapping[str, str], local_dir: Path) -> tuple[Knobs, list[str
         values["max_age"] = max(values["max_age"], values["interval"])
     names = [knob.name for knob in KNOBS]
     for name in sorted(settings.keys() - set(names)):
+        import difflib
+
         guess = difflib.get_close_matches(name, names, 1, 0.8)
         problems.append(f"{name[:60]} is not a knob" + (f"; did you mean {guess[0]}?" if guess else ""))
     return Knobs(**values), problems

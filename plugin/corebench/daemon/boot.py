@@ -9,9 +9,10 @@ from pathlib import Path
 from corebench import Failure
 from corebench.condor.config import Config
 from corebench.daemon.planner import Agenda, Goal, Round
-from corebench.daemon.step import Machine, Step, log_run, step
+from corebench.daemon.step import Machine, Step, log_run, step, with_trend
 from corebench.log import Journal
 from corebench.machine.node import Node, identity, read_node
+from corebench.machine.setup import read_setup
 from corebench.process import jobs_are_running
 from corebench.state.directory import Store
 from corebench.state.history import History, add
@@ -37,8 +38,10 @@ def boot_run(root: Path, config: Config, journal: Journal) -> None:
     if not store.may_measure:
         raise Skipped("the daemon is running, and measures for itself")
     if store.is_owner:
-        found = _measure(node, config.num_cpus or node.usable_count, store.history, journal)
-        if store.keep(add(replace(store.history, health=found.health), found.results, node.topology)):
+        offered = config.num_cpus or node.usable_count
+        found = _measure(node, offered, store.history, journal)
+        history = add(replace(store.history, health=found.health), found.results, node.topology)
+        if store.keep(with_trend(history, node, offered, read_setup(node))):
             return
     raise Failure("; ".join(trouble) or f"{store.directory} was removed")
 

@@ -20,13 +20,15 @@ from corebench import BadInput, Failure, hepscore
 from corebench.condor import attributes, startd
 from corebench.condor.config import Config, read_config
 from corebench.daemon import planner, publisher, schedule
+from corebench.daemon.metrics_file import MetricsFile
 from corebench.daemon.publisher import Call, Values
-from corebench.daemon.service import STDOUT, Alarms
-from corebench.daemon.step import Machine, log_health, log_run, step
+from corebench.daemon.service import STDOUT, Alarms, Stop
+from corebench.daemon.step import Machine, log_change, log_health, log_run, step
 from corebench.log import Event, Journal
 from corebench.machine.node import Node, describe_usable, host_name, identity, read_node
 from corebench.machine.sysfs import brief_list, format_list
-from corebench.process import started_s
+from corebench.measure.score import METHOD
+from corebench.process import shrink, started_s
 from corebench.state import failures, health, requests
 from corebench.state.directory import Store
 from corebench.state.scores import scores_of, unmeasured_kinds
@@ -68,6 +70,7 @@ class Daemon:
         self._agenda = planner.Agenda(interval_s=config.knobs.interval, max_age_s=config.knobs.max_age)
         self._published = publisher.Published(time.monotonic())
         self._values: Values = {}
+        self._metrics = MetricsFile(journal)
         self._imported: hepscore.Imported | None = None
         self._built_from: object = None
         self._failure = self._crash = ""
@@ -84,22 +87,28 @@ class Daemon:
                 self._try_to_work(may_step=not talked)
                 talked = self._publish()
                 self._sleep(0 if talked else MAX_SLEEP_S)
-        except BrokenPipeError:
+        except (BrokenPipeError, Stop):
+            self._write_metrics(alive=False)
             raise
         except Exception as error:  # in publishing itself
             self._crashed(error)
             os.write(STDOUT, publisher.our_ad(self._ad, self._config, time.time()))
             self._post()
+            self._write_metrics()
             raise
 
     @property
     def _ad(self) -> Values:
         return {**self._values, attributes.STATUS: Status.FAILED.value} if self._crash else self._values
 
-    def _offered(self, node: Node) -> int:
+    def _offered(self, node: Node | None) -> int:
         """NUM_CPUS takes effect only when the startd starts, so the startd's own word comes first."""
         slots = self._published.slots
-        return (slots.cpus if slots else None) or self._config.num_cpus or max(1, node.usable_count)
+        return (
+            (slots.cpus if slots else None)
+            or self._config.num_cpus
+            or max(1, node.usable_count if node else 0)
+        )
 
     def _try_to_work(self, may_step: bool) -> None:
         if self._alarms.reconfig and time.monotonic() >= self._configured_at + RECONFIG_GAP_S:
@@ -147,9 +156,12 @@ class Daemon:
         self._agenda = done.agenda
         if done.history is not history:
             self._store.keep(done.history)
+        if done.history.trend is not history.trend:  # a round has ended
+            shrink()
         if done.results and round_ and round_.goal is planner.Goal.REQUESTED:
             self._published = publisher.hurried(self._published)
         log_run(self._journal, done)
+        log_change(self._journal, history, done.history)
         log_health(self._journal, history.health, done.history.health, node)
 
     def _build_ad(self, node: Node) -> None:
@@ -164,7 +176,8 @@ class Daemon:
             return
         scores, self._failure = scores_of(history, node, offered), failures.cause(history.failures, node)
         status = status_of(scores, bool(self._failure), bool(self._stale_after_s))
-        ad = attributes.build(node, scores, status, health.reason(history.health, node.topology))
+        reason, change = health.reason(history.health, node.topology), history.trend.latest_change(METHOD)
+        ad = attributes.build(node, scores, status, reason, change)
         if status is Status.FAILED and self._values.get(attributes.STATUS) != status:
             self._journal.log(Event.FAILED, f"Failed: {self._failure}")
         for name, value in ad.clamped.items():
@@ -187,6 +200,9 @@ class Daemon:
         self._post()
         for ad in plan.ads:
             os.write(STDOUT, ad)
+        if plan.ads:  # at least with each heartbeat, and after each reconfig
+            self._write_metrics()
+            self._post()
         for name in sorted(attributes.STOCK.keys() & stock.keys() - before.stock.keys()):
             message = f"Publishing our {stock[name]} as {name} (stock: {config.knobs.stock.value})"
             self._journal.log(Event.REPLACED, message)
@@ -203,13 +219,17 @@ class Daemon:
             self._published = publisher.answered(self._published, slots, config, time.monotonic())
         return plan.call is not None
 
+    def _write_metrics(self, alive: bool = True) -> None:
+        if not self._store.follows:
+            self._metrics.write(self._config.knobs.metrics_file, self._ad, self._offered(self._node), alive)
+
     def _post(self) -> None:
         agenda, node = self._agenda, self._node
         notice = Notice(
             pid=os.getpid(),
             since=self._since,
             host=host_name(),
-            offered=self._offered(node) if node else 1,
+            offered=self._offered(node),
             usable=format_list(node.usable) if node else "",
             usable_count=node.usable_count if node else 0,
             waiting_for="another try" if self._crash else agenda.waiting_for,
@@ -220,6 +240,7 @@ class Daemon:
             failure=self._crash or self._failure,
             crash=self._crash,
             stale_after_s=self._stale_after_s,
+            metrics_problem=self._metrics.problem,
             ad=self._values,
         )
         self._store.post(NOTICE, json.dumps(vars(notice)).encode())

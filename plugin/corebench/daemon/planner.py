@@ -11,8 +11,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import median
 
+from corebench.averages import median
 from corebench.machine.activity import Activity
 from corebench.machine.node import Node
 from corebench.machine.sysfs import Cpus

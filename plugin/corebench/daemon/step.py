@@ -12,22 +12,26 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Protocol
 
+from corebench.averages import fmean
 from corebench.daemon import planner, schedule
 from corebench.daemon.planner import Agenda, Goal, View
 from corebench.log import Event, Journal
 from corebench.machine import activity, throttling
-from corebench.machine.node import Node, boot_id, software
+from corebench.machine.node import Node, boot_id
+from corebench.machine.setup import Setup, read_setup, with_libraries
 from corebench.machine.sysfs import Cpus, brief_list, format_list
 from corebench.measure import runner
 from corebench.measure.results import Measurement, Mode, Origin, Reason, Rejection, Result, Run, Stamp
+from corebench.measure.score import METHOD
 from corebench.measure.worker import job_sandboxes
-from corebench.state import failures, health
+from corebench.state import failures, health, trend
 from corebench.state.comparison import level
 from corebench.state.health import Health, Probe, Seen
 from corebench.state.history import History, add, with_health
+from corebench.state.scores import scores_of
+from corebench.text import signed_percent
 
 LOOK_S = 0.25
 
@@ -66,8 +70,8 @@ class Machine:
         newly_throttled = throttling.count(node.root, watched) > count
         return throttling.likely_cause(node.root, cpus, newly_throttled) if cpus else ""
 
-    def software(self, node: Node) -> str:
-        return software(node.root)
+    def setup(self, node: Node) -> Setup:
+        return read_setup(node)
 
     def boot(self, node: Node) -> str:
         return boot_id(node.root)
@@ -99,11 +103,14 @@ def step(history: History, agenda: Agenda, node: Node, offered: int, machine: Ma
         ended = not agenda.round or agenda.round.number != round_.number
         # A round may stay open for months, and CPUs can still be lost.
         if round_.goal.is_daemons and (ended or (view.now >= agenda.review_at and not round_.finished)):
-            found = health.review(history.health, round_.seen, node.topology, machine.software(node))
+            setup = machine.setup(node)
+            found = health.review(history.health, round_.seen, node.topology, setup.software)
             found = replace(found, cause=machine.why_slow(node, health.slow_cpus(found, node.topology)))
             in_doubt = found.has_new_doubt(history.health)
             agenda = schedule.after_review(agenda, in_doubt, bool(round_.seen.probes), view)
             history = with_health(history, found, node.topology)
+            if ended and round_.finished:
+                history = with_trend(history, node, offered, setup)
         return Step(history, agenda)
     outcome, cpu_s = machine.run(run, node)
     rejection = outcome if isinstance(outcome, Rejection) else None
@@ -122,6 +129,16 @@ def step(history: History, agenda: Agenda, node: Node, offered: int, machine: Ma
     if planner.is_complete(agenda, history, view):
         agenda = replace(agenda, round=None)
     return Step(history, agenda, run, results, measured.dropped)
+
+
+def with_trend(history: History, node: Node, offered: int, setup: Setup) -> History:
+    """For a round that has ended."""
+    results = [result for result in history.results if result.stamp.round == history.last_round]
+    if not results:  # the hardware changed under it
+        return history
+    setup, scores = with_libraries(setup, METHOD, results[-1].software), scores_of(history, node, offered)
+    score = scores.per_cpu if scores else None
+    return replace(history, trend=trend.after_round(history.trend, results, score, setup, node.topology))
 
 
 def results_of(run: Run, measured: Measurement, stamp: Stamp, view: View) -> list[Result]:
@@ -176,6 +193,12 @@ def log_run(journal: Journal, done: Step) -> None:
         others = "" if result.mode is Mode.NODE else f", with the other cores {result.occupancy:.0%} busy"
         message = f"CPU {brief_list(cpus)} scored {score} in a {mode} run{others}"
         journal.log(Event.RESULT, message, cpu=format_list(cpus), mode=mode, score=score)
+
+
+def log_change(journal: Journal, before: History, after: History) -> None:
+    if (change := after.trend.latest_change(METHOD)) and change != before.trend.latest_change(METHOD):
+        message = f"The speed has changed by {signed_percent(change.size)}, along with: {change.reason}"
+        journal.log(Event.CHANGED, message, change=change.size, reason=change.reason)
 
 
 def log_health(journal: Journal, before: Health, after: Health, node: Node) -> None:

@@ -143,6 +143,11 @@ def results(facts: Facts) -> Verdicts:
     if state.loaded.problem and not state.loaded.writable:
         remedy = "Upgrade again, or move the file away to start anew."
         yield Finding("state", "Results are not being stored", state.loaded.problem, remedy)
+    if state.daemon and state.daemon.metrics_problem:
+        remedy = "Create that directory, let the user condor write in it, and run condor_reconfig."
+        yield Finding(
+            "metrics", "No metrics are written for Prometheus", state.daemon.metrics_problem, remedy
+        )
     if loss := memory_loss(state.loaded.history.health):
         remedy = "Check the memory modules and their speed. If it is intended, run `condor_corebench accept`."
         yield Finding("memory", "The node has lost memory bandwidth", loss, remedy)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-import re
-import sys
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from corebench.machine.cgroups import Limits, read_limits
-from corebench.machine.sysfs import CPU_DIR, Cpus, brief_list, read
+from corebench.machine.sysfs import Cpus, brief_list, read
 from corebench.machine.topology import Kind, Topology, read_online, read_topology
 
 
@@ -78,24 +75,6 @@ def host_name() -> str:
     return os.uname().nodename.partition(".")[0]
 
 
-def software(root: Path) -> str:
-    """What an update can change on every node at once, and the CPU's speed with it."""
-    own = re.findall(r"(?m)^Speculation.*", read(root / "proc/self/status"))
-    settings = [
-        read(root / "proc/cmdline"),
-        *own,
-        *map(read, sorted((root / CPU_DIR).glob("vulnerabilities/*"))),
-    ]
-    parts = {
-        "Linux": read(root / "proc/sys/kernel/osrelease"),
-        "microcode": read(root / CPU_DIR / "cpu0/microcode/version"),
-        "firmware": read(root / "sys/class/dmi/id/bios_version"),
-        "mitigations and boot options": f"{zlib.crc32(' '.join(settings).encode()):08x}",
-        "Python": sys.version.partition(")")[0] + ")",  # with the date of its build
-    }
-    return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
-
-
 def boot_id(root: Path) -> str:
     return read(root / "proc/sys/kernel/random/boot_id")
 
@@ -110,3 +89,8 @@ def identity(node: Node) -> str:
     return "|".join(
         [host_name(), install, product, *models, f"{len(topology.cpus) + len(topology.offline)} CPUs"]
     )
+
+
+def is_same_machine(one: str, other: str) -> bool:
+    """Of two identities, whatever their numbers of CPUs: the firmware's switch for SMT changes that."""
+    return one.rpartition("|")[0] == other.rpartition("|")[0] != ""

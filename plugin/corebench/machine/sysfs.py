@@ -17,10 +17,11 @@ MAX_BRIEF_CHARS = 56
 Cpus = tuple[int, ...]
 
 
-def read(path: Path) -> str:
+def read(path: Path, most: int = -1) -> str:
     """The file's text. Empty if the kernel does not offer it, as for a CPU that just went offline."""
     try:
-        return path.read_text("utf-8-sig", "replace").strip("\0 \t\n")
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(most).strip("\0 \t\n")
     except OSError:
         return ""
 

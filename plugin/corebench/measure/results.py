@@ -6,8 +6,8 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean
 
+from corebench.averages import fmean
 from corebench.machine.sysfs import Cpus
 from corebench.measure.score import REFERENCE_NS, Speed, Timings, median_speed, speed_of
 

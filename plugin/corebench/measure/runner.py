@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
-from statistics import median
 
+from corebench.averages import median
 from corebench.machine import activity
 from corebench.machine.cgroups import free_memory_bytes
 from corebench.machine.node import Node

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
+
+from corebench.averages import fmean, geometric_mean, median
 
 # Scores compare only within a method. Any change to this file's figures or to a kernel needs a new id.
 METHOD = "cb3"

@@ -26,9 +26,9 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from corebench.averages import fmean
 from corebench.machine.activity import TICK_S, read_ticks
 from corebench.machine.sysfs import Cpus
 from corebench.measure.probe import probe

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
-from corebench.condor.ads import as_scalar, expression, file_constraint, positive, scalar
-from corebench.text import plain
+from corebench.condor.ads import as_number, as_scalar, expression, file_constraint, positive, scalar
+from corebench.text import MAX_TIME, plain
 
 DEADLINE_S = 300.0
 MAX_METHOD_BYTES = 20
@@ -19,6 +19,7 @@ NAMES = (
     *("Machine", "Name", "MyType", "DynamicSlot", "TotalCpus", "DetectedCpus", "KFlops"),
     *(attributes.SCORE, attributes.STATUS, attributes.HEALTHY, attributes.HEALTH_REASON),
     *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED, attributes.METHOD_ID),
+    *(attributes.MODEL, attributes.CHANGE, attributes.CHANGE_TIME, attributes.CHANGE_REASON),
 )
 FIRST_SLOTS = "DynamicSlot =!= true && (SlotID > 1) =!= true"  # every slot repeats what we read
 
@@ -37,6 +38,9 @@ class Machine(NamedTuple):
     load_measured: bool
     health_reason: str | None
     kflops: float | None
+    change: float | None
+    change_time: float | None
+    change_reason: str | None
 
 
 class Slot:
@@ -173,7 +177,12 @@ def _machine(host: str, ad: Any) -> Machine:
     kinds = ad.get(attributes.KINDS)
     kinds = [kind for kind in kinds if isinstance(kind, type(ad))] if isinstance(kinds, list) else []
     loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
-    model = scalar(kinds[0], "Model") if kinds else None
+    model = scalar(kinds[0], "Model") if kinds else scalar(ad, attributes.MODEL)
+    change, changed_at = (
+        as_number(scalar(ad, attributes.CHANGE)),
+        as_number(scalar(ad, attributes.CHANGE_TIME)),
+    )
+    reason = scalar(ad, attributes.CHANGE_REASON)
     if status is None and attributes.SCORE in ad:
         status = "invalid" if score is None else "ok"
     unhealthy = scalar(ad, attributes.HEALTHY) is False
@@ -191,4 +200,7 @@ def _machine(host: str, ad: Any) -> Machine:
         load_measured=scalar(ad, attributes.LOAD_MEASURED) is True,
         health_reason=str(scalar(ad, attributes.HEALTH_REASON) or "no reason given") if unhealthy else None,
         kflops=kflops if isinstance(kflops, (int, float)) else None,
+        change=change if -1 <= change <= attributes.INT32_MAX else None,
+        change_time=changed_at if 0 < changed_at <= MAX_TIME else None,
+        change_reason=reason if isinstance(reason, str) else None,
     )

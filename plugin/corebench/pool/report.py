@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from corebench.condor.attributes import is_valid_stock
+from corebench.machine.setup import NOTHING_KNOWN, new_parts
 from corebench.measure.score import REFERENCE_SCORE
 from corebench.pool.machines import Machine, other_methods, percentile, ranked_scores, slowest_tenth
 from corebench.state.comparison import ODD_MACHINE, is_slow, to_peers
@@ -44,6 +45,19 @@ class Concern:
 
 
 @dataclass(frozen=True)
+class Changed:
+    """Machines of one model whose latest lasting change went the same way, with the same new setup."""
+
+    model: str
+    method: str | None
+    reason: str
+    machines: int
+    change: float  # the median
+    first: float | None
+    last: float | None
+
+
+@dataclass(frozen=True)
 class Report:
     machines: int  # with a valid score, as is all but the next and the last
     seen: int
@@ -57,6 +71,7 @@ class Report:
     fastest: float | None
     histogram: list[Bin]
     models: list[Model]
+    changes: list[Changed]
     attention: list[Concern]
 
 
@@ -86,6 +101,7 @@ def report(machines: Sequence[Machine]) -> Report:
         fastest=fastest,
         histogram=histogram(scores),
         models=sorted(models, key=lambda model: (model.method or "", model.median, model.model)),
+        changes=_changes(machines),
         attention=sorted(
             [*_slow(scored), *(each for m in machines for each in _concerns(m))], key=lambda each: each.kind
         ),
@@ -105,6 +121,25 @@ def histogram(ordered: Sequence[float], most: int = MAX_BINS) -> list[Bin]:
     edges[0] = min(edges[0], low)
     edges += [math.inf] if ordered[-1] >= edges[-1] else []
     return [Bin(a, b, bisect_left(ordered, b) - bisect_left(ordered, a)) for a, b in zip(edges, edges[1:])]
+
+
+def _changes(machines: Sequence[Machine]) -> list[Changed]:
+    """The largest group first."""
+    groups: dict[tuple[str, str | None, str, bool], list[tuple[float, float | None]]] = {}
+    for machine in machines:
+        if machine.change:
+            reason = new_parts(machine.change_reason or NOTHING_KNOWN)
+            key = machine.model or UNKNOWN_MODEL, machine.method, reason, machine.change < 0
+            groups.setdefault(key, []).append((machine.change, machine.change_time))
+    found = []
+    for (model, method, reason, _), members in groups.items():
+        size, times = percentile(sorted(size for size, _ in members), 50), [at for _, at in members if at]
+        found.append(
+            Changed(
+                model, method, reason, len(members), size, min(times, default=None), max(times, default=None)
+            )
+        )
+    return sorted(found, key=lambda group: (-group.machines, group.change))
 
 
 def _slow(scored: Sequence[tuple[float, Machine]]) -> Iterator[Concern]:

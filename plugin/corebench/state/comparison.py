@@ -1,6 +1,7 @@
 """How speeds are compared: across occupancies, with their own past, and with their peers.
 
-Scores, health, the planner, `doctor` and the pool's report all use these rules, each with its tolerance.
+Scores, health, the trend, the planner, `doctor` and the pool's report all use these rules, each with its
+own tolerance.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import math
 from collections.abc import Sequence
 
 CHANGE = 0.07  # outdates older results
+LASTING = 0.025  # is listed in the trend, if it lasts and the node is otherwise steady
 FAULT, RECOVERED = 0.10, 0.05  # make a node unhealthy, and healthy again
 DRIFT = 0.10  # since an official result was imported
 ODD_MACHINE = 0.13  # among those of one model
@@ -18,9 +20,13 @@ FULL, BANDS = 20, 4
 CLOCK_DROP = 0.35  # the most that filling a node may slow an idle core
 
 
-def level(occupancy: float) -> int:
+def exact_level(occupancy: float) -> float:
     """From 0 to FULL, and finer near 0, where the first busy cores cost the most turbo."""
-    return round(FULL * math.sqrt(occupancy))
+    return FULL * math.sqrt(occupancy)
+
+
+def level(occupancy: float) -> int:
+    return round(exact_level(occupancy))
 
 
 def band(of_level: int) -> int:
@@ -28,7 +34,7 @@ def band(of_level: int) -> int:
     return min(BANDS * of_level**2 // FULL**2, BANDS - 1)
 
 
-def to_past(speed: float, now: int, past_speed: float, then: int) -> float:
+def to_past(speed: float, now: float, past_speed: float, then: float) -> float:
     """The ratio of two speeds, less whatever the levels of occupancy, `now` and `then`, could explain.
 
     Some CPUs lose their turbo to the first busy cores and some to the last, so both are allowed for.

@@ -17,12 +17,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from corebench.machine.node import host_name
+from corebench.machine.node import host_name, is_same_machine
 from corebench.measure.score import METHOD
 from corebench.process import as_owner
 from corebench.state import requests
 from corebench.state.format import MAX_BYTES, Damaged, State, TooNew, decode, encode
 from corebench.state.history import History
+from corebench.state.trend import Trend, joined
 
 STATE, COPY, SET_ASIDE, LOCK = "state.json", "state.json.copy", "state.json.old", "lock"
 RETRY_S, RETRY_DISK_S = 5.0, 60.0
@@ -87,13 +88,15 @@ def load(directory: Path, hardware: str) -> Loaded:
         problem = f"{path} is damaged ({error}); using its copy"
     if state.hardware != hardware:
         problem = f"{path} was measured on {state.hardware!r:.200}, not on {hardware!r}; measuring anew"
-        return Loaded(History(), problem, foreign=True)
+        kept = state.history.trend if is_same_machine(state.hardware, hardware) else Trend()
+        return Loaded(History(trend=kept), problem, foreign=True)
     if state.method == METHOD:
         return Loaded(state.history, problem)
     # Results of any other method are shelved under its name.
-    earlier = {**state.history.earlier, state.method: replace(state.history, earlier={})}
+    earlier = {**state.history.earlier, state.method: replace(state.history, trend=Trend(), earlier={})}
     ours = earlier.pop(METHOD, History())  # there only after a downgrade
-    return Loaded(replace(ours, health=state.history.health.without_speeds(), earlier=earlier), problem)
+    health = state.history.health.without_speeds()
+    return Loaded(replace(ours, health=health, trend=state.history.trend, earlier=earlier), problem)
 
 
 def save(directory: Path, hardware: str, history: History, set_aside: bool = False) -> None:
@@ -123,7 +126,7 @@ class Store:
         self._lock: int | None = None
         self._claim_at = 0.0
         self._loaded: Loaded | None = None
-        self._follows = False
+        self.follows = False  # another process on this host has the directory
         self._posted: dict[str, bytes] = {}
 
     @property
@@ -141,7 +144,7 @@ class Store:
             self.directory = directory
         if self._lock is not None or time.monotonic() < self._claim_at:
             return
-        self._loaded, self._follows, self._claim_at = None, False, time.monotonic() + RETRY_S
+        self._loaded, self.follows, self._claim_at = None, False, time.monotonic() + RETRY_S
         try:
             holder = self._take_lock()
         except OSError as error:
@@ -152,7 +155,7 @@ class Store:
             self._claim_at = float("inf")  # taking over would set that host's results aside
             self._complain(shared_with(holder, directory))
         else:
-            self._follows = self._lock is None
+            self.follows = self._lock is None
 
     def refresh(self, hardware: str) -> None:
         """Read the directory if we have just got it, or if another process writes it."""
@@ -165,8 +168,12 @@ class Store:
         if loaded.history.last_round >= self.history.last_round + self.may_measure:
             self.history = loaded.history
         else:
-            self.history = replace(self.history, earlier={**loaded.history.earlier, **self.history.earlier})
-        self.may_measure = not self._follows or loaded.foreign
+            self.history = replace(
+                self.history,
+                trend=joined(loaded.history.trend, self.history.trend),
+                earlier={**loaded.history.earlier, **self.history.earlier},
+            )
+        self.may_measure = not self.follows or loaded.foreign
         if not self.may_measure:
             self._complain(f"Another process measures for {self.directory}; publishing its results")
         if loaded.problem:

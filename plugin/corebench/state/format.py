@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import json
+import sys
 from dataclasses import asdict, dataclass, replace
+from itertools import starmap
 from typing import Any
 
+from corebench.machine.setup import Setup
 from corebench.machine.sysfs import MAX_CPU
 from corebench.measure.results import MAX_RATIO, Mode, Origin, Result, Sample, Stamp
 from corebench.measure.score import Speed
+from corebench.state.changes import Change, Hour, Reading
 from corebench.state.comparison import FULL
 from corebench.state.failures import Streak
 from corebench.state.health import Evidence, Health, Memory
 from corebench.state.history import History
+from corebench.state.trend import TIERS, Point, Trend
+from corebench.text import MAX_TIME
 
-FORMAT = 3
+FORMAT = 4
 MAX_BYTES = 16 << 20  # 8192 CPUs need about 6 MiB for each method
 MAX_COUNT = 1 << 53
 
@@ -37,7 +43,25 @@ class State:
 def encode(state: State) -> bytes:
     header = {"format": FORMAT, "hardware": state.hardware, "method": state.method}
     earlier = {method: _written(history) for method, history in state.history.earlier.items()}
-    return json.dumps({**header, **_written(state.history), "earlier": earlier}).encode() + b"\n"
+    document = {**header, **_written(state.history), "trend": _written_trend(state.history.trend)}
+    return json.dumps({**document, "earlier": earlier}, separators=(",", ":")).encode() + b"\n"
+
+
+def _written_trend(trend: Trend) -> dict[str, object]:
+    """Setups are listed once, each by what differs from the one before, and referred to by their place."""
+    setups = list(
+        dict.fromkeys([*(each.setup for each in trend.points), *(each.setup for each in trend.hours)])
+    )
+    place = {setup: index for index, setup in enumerate(setups)}
+    return {
+        "setups": [
+            {name: new for name, old, new in zip(Setup._fields, before, setup) if new != old}
+            for before, setup in zip([Setup(), *setups], setups)
+        ],
+        "tiers": [[(*point[:-1], place[point.setup]) for point in tier] for tier in trend.tiers],
+        "hours": [(hour.time, place[hour.setup], hour.readings) for hour in trend.hours],
+        "changes": trend.changes,
+    }
 
 
 def _written(history: History) -> dict[str, object]:
@@ -69,10 +93,11 @@ def decode(data: bytes) -> State:
         document = json.loads(data)
         if (version := _whole(document["format"], 1, MAX_COUNT)) > FORMAT:
             raise TooNew(f"it has format {version}, and this release reads format {FORMAT}")
-        if version < FORMAT:
+        if version < 3:
             _migrate(document)
+        trend = _trend(document["trend"]) if version > 3 else Trend()
         earlier = {method: _history(entry) for method, entry in document["earlier"].items()}
-        history = replace(_history(document), earlier=earlier)
+        history = replace(_history(document), trend=trend, earlier=earlier)
         return State(str(document["hardware"]), str(document["method"]), history)
     except KeyError as error:
         raise Damaged(f"it lacks {error}") from None
@@ -98,6 +123,34 @@ def _history(entry: Any) -> History:
     )
 
 
+def _trend(entry: Any) -> Trend:
+    setups, setup = {}, Setup()
+    for place, differences in enumerate(entry["setups"]):
+        setups[place] = setup = setup._replace(**{name: str(value) for name, value in differences.items()})
+
+    def point(time: Any, score: Any, rounds: Any, place: Any) -> Point:
+        return Point(_whole(time, 0, MAX_TIME), _score(score), _whole(rounds, 1, MAX_COUNT), setups[place])
+
+    def reading(series: Any, level: Any, score: Any, results: Any) -> Reading:
+        return Reading(
+            sys.intern(series), _real(level, 0, FULL), _score(score), _whole(results, 1, MAX_COUNT)
+        )
+
+    if len(entry["tiers"]) != len(TIERS):
+        raise ValueError(f"the trend does not have {len(TIERS)} tiers")
+    return Trend(
+        tuple(tuple(starmap(point, tier)) for tier in entry["tiers"]),
+        tuple(
+            Hour(_whole(time, 0, MAX_TIME), setups[place], tuple(starmap(reading, readings)))
+            for time, place, readings in entry["hours"]
+        ),
+        tuple(
+            Change(_whole(time, 0, MAX_TIME), _real(size, -1, MAX_COUNT), str(reason), str(method))
+            for time, size, reason, method in entry["changes"]
+        ),
+    )
+
+
 def _streak(entry: Any) -> Streak:
     count, since = (_whole(entry[key], 0, MAX_COUNT) for key in ("count", "since"))
     return Streak(count, since, entry["failed"] is True, str(entry["detail"]))
@@ -111,7 +164,7 @@ def _result(entry: Any) -> Result:
     if not samples:
         raise ValueError("a result has no samples")
     stamp = Stamp(
-        _whole(entry["round"], 0, MAX_COUNT), _whole(entry["time"], 0, MAX_COUNT), Origin(entry["origin"])
+        _whole(entry["round"], 0, MAX_COUNT), _whole(entry["time"], 0, MAX_TIME), Origin(entry["origin"])
     )
     missing, mbps = tuple(map(_cpu, entry.get("missing", ()))), entry.get("memory_mbps")
     occupancy, software = _real(entry["occupancy"], 0, 1), str(entry["software"])
@@ -163,6 +216,10 @@ def _cpu(value: Any) -> int:
 
 def _ratio(value: Any) -> float:
     return _real(value, 1 / MAX_RATIO / 2, MAX_RATIO * 2)
+
+
+def _score(value: Any) -> float:
+    return _real(value, 1 / MAX_COUNT, MAX_COUNT)
 
 
 def _mbps(value: Any) -> float:

@@ -15,9 +15,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from statistics import median, median_low
 from typing import NamedTuple
 
+from corebench.averages import median, median_low
 from corebench.machine.sysfs import Cpus, brief_list
 from corebench.machine.topology import Kind, Topology
 from corebench.state import comparison

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
 
+from corebench.averages import median
 from corebench.machine.sysfs import Cpus
 from corebench.machine.topology import Kind, Topology
 from corebench.measure.results import Mode, Origin, Result
@@ -16,6 +16,7 @@ from corebench.measure.score import Speed, median_speed
 from corebench.state.comparison import CHANGE, ROUNDS, band, change, level, to_past
 from corebench.state.failures import Failures, after_results
 from corebench.state.health import Evidence, Health
+from corebench.state.trend import Trend
 
 WINDOW = 2 * ROUNDS - 1  # rounds in a median, so that a change carries it just as it is confirmed
 KEPT_ROUNDS = WINDOW + ROUNDS
@@ -29,6 +30,7 @@ class History:
     changed: Mapping[str, int] = field(default_factory=dict)  # by kind: the round its speed last changed
     health: Health = field(default_factory=Health)
     failures: Failures = field(default_factory=dict)
+    trend: Trend = field(default_factory=Trend)  # of all methods
     earlier: Mapping[str, History] = field(default_factory=dict)  # by method: kept, and never compared
 
     @property

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
 
+from corebench.averages import fmean, median
 from corebench.machine.node import Node
 from corebench.machine.sysfs import Cpus
 from corebench.machine.topology import Kind
@@ -87,6 +87,13 @@ def scores_of(history: History, node: Node, offered: int) -> Scores | None:
     rates = [run.memory_mbps for run in runs if run.memory_mbps]
     memory_mbps = median(rates) if rates else None
     return Scores(kinds, sum(loaded.values()), offered, measured, provisional, spread, last_run, memory_mbps)
+
+
+def score_of_round(results: tuple[Result, ...], node: Node, offered: int) -> float | None:
+    """The score per CPU by one round alone, or else what its whole-node run gave."""
+    scores = scores_of(History(results), node, offered)
+    runs = (result.mean for result in results if result.mode is Mode.NODE)
+    return scores.per_cpu if scores else next(runs, None)
 
 
 def unmeasured_kinds(history: History, node: Node) -> list[Kind]:

@@ -5,17 +5,22 @@ from __future__ import annotations
 import contextlib
 import enum
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from corebench.machine.cgroups import Limits, Quota
 from corebench.machine.node import Node, host_name, identity, read_node
+from corebench.machine.setup import Setup, with_libraries
 from corebench.machine.sysfs import parse_list
+from corebench.measure.score import METHOD
 from corebench.process import started_s
 from corebench.state import directory, health
-from corebench.state.scores import Scores, scores_of
+from corebench.state.scores import Scores, score_of_round, scores_of
+from corebench.state.trend import Point
 from corebench.text import duration
 
 NOTICE, NOTICE_FORMAT = "daemon.json", 1
@@ -62,6 +67,7 @@ class Notice:
     failure: str = ""  # why the status is "failed"
     crash: str = ""  # the same, if it is an error in the daemon itself
     stale_after_s: int = 0  # only once the newest result is older than that
+    metrics_problem: str = ""
     ad: Mapping[str, Any] = field(default_factory=dict)
     format: int = NOTICE_FORMAT
 
@@ -70,7 +76,14 @@ def read_notice(path: Path) -> Notice | None:
     with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
         notice = Notice(**json.loads(directory.read_file(path / NOTICE)))
         counts = notice.pid, notice.offered, notice.usable_count, notice.next_round or 0, notice.stale_after_s
-        texts = notice.host, notice.usable, notice.replaced, notice.failure, notice.crash
+        texts = (
+            notice.host,
+            notice.usable,
+            notice.replaced,
+            notice.failure,
+            notice.crash,
+            notice.metrics_problem,
+        )
         sound = min(counts) >= 0 and all(isinstance(text, str) for text in texts)
         if sound and isinstance(notice.ad, dict) and notice.format == NOTICE_FORMAT:
             return notice
@@ -106,6 +119,21 @@ class NodeState:
     @property
     def health_reason(self) -> str:
         return health.reason(self.loaded.history.health, self.node.topology)
+
+    @property
+    def points(self) -> list[Point]:
+        """The trend's, and before and after them one for each stored round that it has not recorded."""
+        history = self.loaded.history
+        found = recorded = history.trend.points
+        for method, each in {**history.earlier, METHOD: history}.items():
+            times = [point.time for point in recorded if point.setup.method == method]
+            first, last = min(times, default=math.inf), max(times, default=math.inf)
+            for _, group in groupby(each.results, lambda result: result.stamp.round):
+                results = tuple(group)
+                when, setup = results[0].stamp.time, with_libraries(Setup(), method, results[-1].software)
+                if not first <= when <= last and (score := score_of_round(results, self.node, self.offered)):
+                    found = [*found, Point(when, score, 1, setup)]
+        return sorted(found, key=lambda point: point.time)
 
 
 def read_state(root: Path, path: Path) -> NodeState:
