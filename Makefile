@@ -8,7 +8,7 @@ VERSION = $(shell $(GENERATE) version)
 PYTEST := -m pytest -p no:cacheprovider
 
 .PHONY: run test lint demo test-system test-versions test-packages test-guest install-command install deb rpm clean FORCE
-.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-daemon bench-commands calibrate
+.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-updater bench-daemon bench-commands calibrate
 
 run: $(VENV)/.run
 	@$(VENV)/bin/condor_corebench run
@@ -54,7 +54,7 @@ bench-validity bench-records: bench-%: build/db12
 bench-simulation: $(VENV)/.test
 	$(VENV)/bin/python -m benchmarks.simulate $(PARTS)
 
-bench-daemon bench-commands bench-trend: bench-%:
+bench-daemon bench-commands bench-trend bench-updater: bench-%:
 	tests/sandbox env PYTHONPATH=plugin python3 -m benchmarks.$* $(PARTS)
 
 calibrate: $(VENV)/.run

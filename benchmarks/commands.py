@@ -10,10 +10,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.tools import table, timed
-from corebench.condor.ads import names_in
 from corebench.machine.node import host_name, identity, read_node
 from corebench.machine.sysfs import HOST
-from corebench.pool.jobs import COLUMNS
 from corebench.process import started_s
 from corebench.state.directory import save
 from tests import fakes
@@ -94,13 +92,16 @@ def pools(pool, slot):
 
 
 def histories(record):
-    text = template(record, ClusterId="%(n)d", Owner='"user%(owner)d"', RemoteWallClockTime="%(wall)d.0")
-    names = sorted(names_in(COLUMNS))
+    values = {"ClusterId": "%(n)d", "Owner": '"user%(owner)d"', "GlobalJobId": '"worker#%(n)d.0#1800000000"'}
+    values |= dict.fromkeys(("RemoteWallClockTime", "LastRemoteWallClockTime"), "%(wall)d.0")
+    values |= dict.fromkeys(("RemoteUserCpu", "CumulativeRemoteUserCpu"), "%(cpu)d.0")
+    text = template(record, **values)
+    names = ["ClusterId", "ProcId", "Owner", "RequestCpus", "RemoteUserCpu", "RemoteWallClockTime"]
     for count in (100_000, 1_000_000):
         for part in range(count // 100_000):  # in rotated files, as a schedd keeps it
             with open("/var/spool/condor/history" + (f".2026010{part}T000000" if part else ""), "w") as file:
                 for n in range(100_000 * part + 1, 100_000 * part + 100_001):
-                    file.write(text % {"n": n, "owner": n % 200, "wall": 100 + n % 999})
+                    file.write(text % {"n": n, "owner": n % 200, "wall": 100 + n % 9999, "cpu": n % 7919})
                     file.write(
                         f'*** Offset = 0 ClusterId = {n} ProcId = 0 Owner = "user" CompletionDate = 1\n'
                     )
@@ -108,9 +109,13 @@ def histories(record):
         yield row(f"`jobs --history`, {count:,} records", ["jobs", "--history"], peer, repeats)
         assert sh("condor_history", count, "-limit", 1, "-af", "ClusterId") == str(count)
         if count == 100_000:
-            yield row(f"`jobs --history --json`, {count:,}", ["jobs", "--history", "--json"], repeats=1)
-            yield row(f"`jobs --ads`, {count:,}", ["jobs", "--ads", "/var/spool/condor/history"], repeats=1)
-            yield row(f"`estimate`, the oldest of {count:,}", ["estimate", "1"], repeats=1)
+            yield row(f"`jobs --history --json`, {count:,}", ["jobs", "--history", "--json"], repeats=3)
+            yield row(f"`jobs --history --csv`, {count:,}", ["jobs", "--history", "--csv"], repeats=3)
+            file = "/var/spool/condor/history"
+            yield row(
+                f"`jobs --ads`, {count:,}", ["jobs", "--ads", file], [*peer[:1], "-file", file, *peer[1:]], 3
+            )
+            yield row(f"`estimate`, the oldest of {count:,}", ["estimate", "1.0"], repeats=3)
 
 
 def nodes():
@@ -149,7 +154,7 @@ def main(parts):
         "",
         sh("condor_status", "-long", "-constraint", "PartitionableSlot") + "\n",
     )
-    rows = [row("`doctor`", ["doctor"]), row("`config`", ["config"]), *nodes()]
+    rows = [row("`doctor`", ["doctor"]), row("`config`", ["config"]), *nodes()] if "node" in parts else []
     rows += histories(record) if "jobs" in parts else []
     rows += pools(pool, slot) if "pool" in parts else []
     pool.stop()
@@ -157,4 +162,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["jobs", "pool"])
+    main(sys.argv[1:] or ["node", "jobs", "pool"])

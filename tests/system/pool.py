@@ -65,7 +65,8 @@ def install():
     assert Path("/src/tests/sandbox").exists(), "run this through `make test-system`"
     sh("make", "install-command")
     sh("python3", "-m", "compileall", "-q", "/usr/share/htcondor-corebench")
-    sh("useradd", "--create-home", "alice")
+    for user in ("alice", "bob"):
+        sh("useradd", "--create-home", user)
 
 
 @contextlib.contextmanager
@@ -174,12 +175,12 @@ class Pool:
         return self.process("condor_corebench daemon")
 
     def log(self):
-        return (LOG_DIR / "CoreBenchLog").read_text()
+        return path.read_text() if (path := LOG_DIR / "CoreBenchLog").exists() else ""
 
-    def submit(self, description, count=1):
+    def submit(self, description, count=1, user="alice"):
         """Returns the cluster."""
         text = f"should_transfer_files = IF_NEEDED\n{description}\nqueue {count}\n"
-        options = {"user": "alice", "cwd": "/home/alice", "env": {**os.environ, "HOME": "/home/alice"}}
+        options = {"user": user, "cwd": f"/home/{user}", "env": {**os.environ, "HOME": f"/home/{user}"}}
         return int(sh("condor_submit", "-terse", input=text, **options).partition(".")[0])
 
     def fill(self):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from corebench.condor import attributes
+from corebench.condor import attributes, bindings
+from corebench.condor.snippets import NOT_SET, UNRESTRICTED
 from corebench.measure.score import METHOD
-from corebench.pool import benchmark_jobs
+from corebench.pool import benchmark_jobs, updater
 from tests import fakes
 from tests.system.pool import COMMAND, SLEEPER, script, sh, stock, until
 
@@ -102,6 +103,83 @@ def test_in_a_roll_out_a_low_score_of_the_other_method_is_not_the_slowest_tenth(
     until(lambda: sh("condor_history", cluster, "-af", "MinDecile") == "60.0", 60, 1)
     found = report("estimate", cluster)
     assert (found["method"], found["scores"]["slowest"], found["max_runtime_s"]) == (METHOD, 60, None)
+
+
+def access_point(pool, config=""):
+    pool.start(f"{stock()}{scored(50)}{sh(COMMAND, 'config', '--schedd')}\n{config}", ours=False)
+    until(lambda: sh("condor_q", "-totals", check=False) and report("pool")["machines"], pause=1)
+    return pool
+
+
+def test_no_job_and_no_owner_holds_up_the_updater(pool):
+    access_point(pool)
+    circular = pool.submit(f"{BENCHMARK}\nhold = true\nrequest_cpus = RequestCpus*2")
+    many = pool.submit(f"{BENCHMARK}\nhold = true", 2 * updater.BATCH + 10)
+    other = pool.submit(f"{BENCHMARK}\nhold = true", user="bob")
+    until(lambda: pool.jobs(other, "MinDecile") == [{"MinDecile": 50}], pause=1)
+    until(lambda: {job["MinDecile"] for job in pool.jobs(many, "MinDecile")} == {50}, 60, 2)
+    [job] = pool.jobs(circular, "MinDecile", "MinDecileReason")
+    assert job["MinDecile"] is None and job["MinDecileReason"] != NOT_SET
+    advertise({"slow": 30.0})
+    until(lambda: set(sh("condor_q", "-all", many, other, "-af", "MinDecile").split()) == {"30.0"}, 120, 2)
+
+
+def test_a_job_that_leaves_during_a_pass_costs_no_other_its_edit(pool):
+    def leaving(_):
+        """The updater's own pass, with a job removed between its reading and its writing."""
+        import htcondor2
+
+        def decide(*arguments, real=benchmark_jobs.Offers.decide):
+            sh("condor_rm", f"{cluster}.3")
+            until(lambda: len(pool.jobs(cluster, "ProcId")) == 8)
+            return real(*arguments)
+
+        benchmark_jobs.Offers.decide = decide
+        return updater.update(htcondor2, updater.Pass(), looking_over=False)
+
+    cluster = access_point(pool, "SCHEDD_CRON_JOBLIST =").submit(f"{BENCHMARK}\nhold = true", 9)
+    done = bindings.call("make a pass", leaving, 60)
+    assert not done.problems
+    assert pool.jobs(cluster, "MinDecile") == [{"MinDecile": 50}] * 8
+
+
+def test_a_list_of_transforms_without_ours_is_reported_to_the_user_and_the_admin(pool):
+    def submitted(more):
+        text = f"{SLEEPER}\n+BenchmarkJob = True\n{more}\nqueue 2"
+        return sh("sh", "-c", "condor_submit 2>&1", input=text, user="alice", cwd="/home/alice")
+
+    access_point(pool)
+    assert "any machine" not in submitted("hold = true") + submitted("hold = true\nmax_idle = 1")
+    pool.reconfigure("JOB_TRANSFORM_NAMES = Site")
+    until(lambda: "JOB_TRANSFORM_NAMES does not include CoreBench" in pool.log())
+    assert UNRESTRICTED in " ".join(submitted("").split())
+    until(lambda: pool.jobs(3, "MinDecileReason") == [{"MinDecileReason": UNRESTRICTED}] * 2)
+    assert '"no-transform"' in sh(COMMAND, "doctor", "--json", check=False)
+
+
+def test_each_kind_of_real_job_here_and_from_another_schedd(pool):
+    access_point(pool, "NUM_CPUS = 4\nSCHEDD_NAME = ap@worker")
+    Path("/home/alice/dag").write_text("JOB one one.sub\n")
+    Path("/home/alice/one.sub").write_text(
+        "executable = /bin/sleep\narguments = 2\n+A = B\n+B = 2\nrequest_cpus = A\nqueue\n"
+    )
+    sh("condor_submit_dag", "dag", user="alice", cwd="/home/alice")
+    held = pool.submit(f"{SLEEPER}\n+A = B\n+B = 3\nrequest_cpus = A\nhold = true")
+    until(lambda: len(sh("condor_history", "-af", "ClusterId").split()) == 2, 90, pause=2)
+    found = report("jobs", "alice", "--since", "1h")
+    assert [(job["cpus"], job["unknown_because"]) for job in found["jobs"]] == [
+        (3, "not-run"),
+        (1, "no-slot"),
+        (2, None),
+    ]
+    assert found["jobs"][0]["id"] == f"{held}.0"
+    name = until(lambda: sh("condor_status", "-schedd", "-af", "Name"))
+    assert report("jobs", "--since", "1h", "--name", name, "--pool", "127.0.0.1") == found
+    assert report("estimate", found["jobs"][2]["id"], "--name", name)["max_runtime_s"] == 60
+    Path("/tmp/jobs.cpf").write_text(sh(COMMAND, "config", "--print-format", "jobs") + "\n")
+    for tool, cells in (("condor_q -all", [["3", "?"]]), ("condor_history", [["1", "?"], ["2", "0.0"]])):
+        rows = [line.split() for line in sh(*tool.split(), "-pr", "/tmp/jobs.cpf").splitlines()]
+        assert [[row[3], row[6]] for row in rows if "alice" in row] == cells
 
 
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):

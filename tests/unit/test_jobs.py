@@ -1,17 +1,24 @@
+import csv
+import gzip
 import json
+import math
+import sys
 
 import classad2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corebench.condor import efficiency
-from corebench.condor.ads import as_scalar
+from corebench.cli import job_options
+from corebench.condor import adfile, attributes, snippets
+from corebench.condor.ads import as_scalar, evaluate, scalar
+from corebench.condor.adtable import LongTable
 from corebench.condor.attributes import Expression
 from corebench.pool import jobs
-from corebench.pool.jobs import COLUMNS, usage_of
+from corebench.pool.job_ads import Selection
 from tests.commands import corebench, corebench_json
 from tests.fakes import long_text, slot
+from tests.unit.test_pool import as_json
 
 
 def job(number=0, cpus=1, cpu_s=100.0, wall_s=100.0, **others):
@@ -33,6 +40,7 @@ def saved(tmp_path, ads, name="jobs"):
 
 
 RERUN = {"NumJobStarts": 2, "CumulativeRemoteUserCpu": 150.0, "LastRemoteWallClockTime": 100.0}
+DOCKER = {"WantDocker": True, "ResidentSetSize": 500}
 CASES = {
     "the admin's": (job(cpus=4, cpu_s=7900.0, RemoteSysCpu=71.0, wall_s=2083.0), 0.9567),
     "2 of 8": (job(cpus=8, cpu_s=200.0), 0.25),
@@ -50,26 +58,70 @@ CASES = {
     "no CPU count": (job(cpus=None), None),
     "a negative time": (job(cpu_s=-5.0), None),
     "a string": (job(wall_s="100"), None),
+    "DAGMan": (job(JobUniverse=7), None),
+    "local": (job(JobUniverse=12), None),
+    "parallel": (job(cpus=2, cpu_s=400.0, JobUniverse=11, MaxHosts=4), 0.5),
+    "whole node, by the match": (job(cpus=0, cpu_s=800.0, MachineAttrCpus0=16), 0.5),
+    "whole node, at a CE": (job(cpu_s=800.0, MATCH_EXP_JOB_GLIDEIN_Cpus="16"), 0.5),
+    "whole node, not on record": (job(cpus=Expression("TARGET.TotalCpus")), None),
+    "a request by reference": (job(cpus=Expression("A * MY.B"), A=Expression("B"), B=2), 0.25),
+    "a request that refers to itself": (job(cpus=Expression("RequestCpus * 2")), None),
+    "restarted": (
+        job(JobStatus=2, StatsLifetimeStarter=900, JobCurrentStartDate=1000, ServerTime=1200),
+        None,
+    ),
+    "restarted after a short run": (
+        job(JobStatus=2, cpu_s=0.0, StatsLifetimeStarter=99, JobCurrentStartDate=1, ServerTime=200, **RERUN),
+        None,
+    ),
+    "Docker, just started": (job(JobStatus=2, **DOCKER, JobCurrentStartDate=1000, ServerTime=1900), None),
+    "Docker, after hours": (
+        job(JobStatus=2, cpu_s=1e4, **DOCKER, JobCurrentStartDate=1, ServerTime=20001),
+        0.5,
+    ),
+    "Docker, no statistics": (job(cpu_s=0.0, WantDocker=True), None),
+    "Docker, a sleeper": (job(cpu_s=0.0, **DOCKER), 0.0),
+    "grid, unreported": (job(cpu_s=0.0, JobUniverse=9), None),
+    "grid": (job(JobUniverse=9), 1.0),
+    "more CPU time than any machine has": (job(cpu_s=2147483647.0, wall_s=86400.0), None),
+    "all of a large machine": (job(cpu_s=25600.0), 256.0),
+    "wall time since 1970": (job(wall_s=1.8e9), None),
 }
+FILE = [job(0), job(1, 4), {"ClusterId": 12, "ProcId": 2, "JobStatus": 1}]
+NAME = st.sampled_from(["A", "Ab", "Abcdefgh", "Abcdefghi", "Abcdefgh_ijklmnopq"])
+VALUE = st.one_of(
+    st.integers(-(2**62), 2**62),
+    st.floats(-1e300, 1e300),
+    st.booleans(),
+    st.sampled_from(
+        ["", "é = 1", "x" * 200, None, [1], *map(Expression, ["2 * 3", "A", "Ab + 1", r'"a\"b"'])]
+    ),
+)
+
+
+def both_ways(path):
+    """The efficiency in the report, and in the print format."""
+    [reported] = jobs.figures(jobs.read(Selection([path]), None))["efficiency"]
+    printed = evaluate(classad2.ExprTree(snippets.JOB_EFFICIENCY), classad2.parseOne(path.read_text()))
+    return None if math.isnan(reported) else reported, printed
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_efficiency(case, tmp_path):
     ad, expected = CASES[case]
-    [row] = jobs.from_file(saved(tmp_path, [ad]), COLUMNS, None)
-    assert usage_of(row).efficiency == (expected and pytest.approx(expected, abs=1e-4))
+    assert both_ways(saved(tmp_path, [ad])) == (expected and pytest.approx(expected, abs=1e-4),) * 2
 
 
-ODD = st.sampled_from([None, 0, 1, 2, 7, 300.5, -1, "9", Expression("undefined")])
+ODD = st.sampled_from([None, 0, 1, 2, 7, 11, 300.5, -1, "9", Expression("undefined")])
 NAMES = ["JobStatus", "NumJobStarts", "CpusProvisioned", "RemoteSysCpu", "StatsLifetimeStarter", *RERUN]
+NAMES += ["JobUniverse", "MaxHosts", "JobCurrentStartDate", "ServerTime", "CommittedTime", *DOCKER]
 
 
 @given(st.dictionaries(st.sampled_from([*NAMES, "RequestCpus", "RemoteUserCpu", "RemoteWallClockTime"]), ODD))
 def test_the_print_format_and_the_report_agree_on_any_ad(tmp_path_factory, changes):
     path = saved(tmp_path_factory.getbasetemp(), [job(**changes)])
-    [row] = jobs.from_file(path, COLUMNS, None)
-    printed = as_scalar(classad2.ExprTree(efficiency.OF_JOB).eval(classad2.parseOne(path.read_text())))
-    assert usage_of(row).efficiency == (printed and pytest.approx(printed))
+    reported, printed = both_ways(path)
+    assert reported == (printed and pytest.approx(printed))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +133,9 @@ def test_the_print_format_and_the_report_agree_on_any_ad(tmp_path_factory, chang
     ],
 )
 def test_a_slots_efficiency(ad, expected):
-    assert as_scalar(classad2.ExprTree(efficiency.OF_SLOT).eval(classad2.ClassAd(f"[{ad}]"))) == expected
+    assert (
+        as_scalar(classad2.ExprTree(attributes.SLOT_EFFICIENCY).eval(classad2.ClassAd(f"[{ad}]"))) == expected
+    )
 
 
 def test_owners_add_up_hours_and_excess_does_not_cancel_waste(tmp_path):
@@ -110,7 +164,10 @@ def test_owners_add_up_hours_and_excess_does_not_cancel_waste(tmp_path):
         [3, 1, 6 / 9, 6, 1, 4],
         [1, 0, 1, 0, 0.8, 1],
     ]
-    assert corebench_json("jobs", "--summary", "--ads", tmp_path / "jobs") == {"owners": found["owners"]}
+    assert corebench_json("jobs", "--summary", "--ads", tmp_path / "jobs") == {
+        "owners": found["owners"],
+        "unknown": {"not-run": 1},
+    }
     lines = corebench("jobs", "--ads", tmp_path / "jobs").stdout.splitlines()
     assert [line.split()[4] for line in lines[1:4]] == ["25.0", "400.0", "?"]
     assert max(map(len, lines)) <= 80
@@ -151,74 +208,163 @@ def test_an_owner_stays_text_and_machines_are_not_jobs(tmp_path):
     assert ("of type Machine" in done.stderr, done.stdout) == (True, "")
 
 
-def test_an_estimate_scales_only_cpu_time_and_the_limit_assumes_the_worst(tmp_path):
-    trial = job(
-        cpu_s=600.0, wall_s=1000.0, MachineAttrCoreBenchScore0=100, MachineAttrCoreBenchPeakScore0=150
+def listed(*arguments, **options):
+    return {each["id"]: each["efficiency"] for each in corebench_json("jobs", *arguments, **options)["jobs"]}
+
+
+def test_normal_hours_do_not_halve_where_a_startd_offers_twice_its_cpus(tmp_path):
+    machine = {
+        "MachineAttrCoreBenchScore0": 40,
+        "MachineAttrTotalCpus0": 16.0,
+        "MachineAttrCoreBenchUsableCpus0": 8,
+    }
+    path = saved(tmp_path, [job(cpu_s=3600.0, wall_s=7200.0, **machine)])
+    assert corebench_json("jobs", "--ads", path)["owners"][0]["normalised_hours"] == 0.8
+
+
+def test_a_job_counts_once_by_its_latest_ad_and_another_schedds_job_counts_too(tmp_path):
+    here, there = ({"GlobalJobId": f"{name}#12.0#1800000000"} for name in "ab")
+    running = saved(
+        tmp_path, [job(JobStatus=2, cpu_s=10.0, wall_s=0.0, StatsLifetimeStarter=50, **here)], "queue"
     )
-    hybrid = slot("hybrid", 75, CoreBenchKinds=[{"Score": 110}, {"Score": 30}])
-    pool = saved(tmp_path, [slot("old", 50), hybrid, slot("new", 200)], "slots")
-    arguments = ("estimate", "12", "--ads", saved(tmp_path, [job(1), trial]), "--machines", pool)
-    found = corebench_json(*arguments)
-    assert found["run_times_s"] == {"slowest": 1600, "tenth_percentile": 1600, "median": 1200, "fastest": 700}
-    assert found["max_runtime_s"] == 1.2 * (400 + 600 * 150 / 30)
-    assert "+MaxRuntime = 4080" in corebench(*arguments).stdout
+    done = saved(tmp_path, [job(**here), job(cpu_s=50.0, **there), job(**here)], "history")
+    for arguments in (("--ads", running, "--ads", done), ("--ads", done, running), ("--ads", tmp_path)):
+        assert sorted(each["efficiency"] for each in corebench_json("jobs", *arguments)["jobs"]) == [0.5, 1]
 
 
-def estimate_in(tmp_path, method, machines):
-    trial = job(MachineAttrCoreBenchScore0=100, MachineAttrCoreBenchMethod0=method)
-    slots = [slot(name, score, CoreBenchMethod=name) for name, score in machines.items()]
-    return "estimate", "12", "--ads", saved(tmp_path, [trial]), "--machines", saved(tmp_path, slots, "slots")
-
-
-@pytest.mark.parametrize(("method", "seconds"), [("cb2", 400), ("cb3", 200)])
-def test_in_a_roll_out_an_estimate_keeps_to_the_trials_method_and_gives_no_unsafe_limit(
-    tmp_path, method, seconds
-):
-    arguments = estimate_in(tmp_path, method, {"cb2": 25, "cb3": 50})
-    found = corebench_json(*arguments)
-    assert (set(found["run_times_s"].values()), found["max_runtime_s"]) == ({seconds}, None)
-    out = corebench(*arguments).stdout
-    assert "+MaxRuntime" not in out
-    narrowed = corebench_json(*arguments, "--constraint", out.splitlines()[-1])
-    assert narrowed["max_runtime_s"] == 1.2 * seconds
-
-
-def test_a_job_recorded_by_release_0_1_is_estimated_while_the_pool_has_its_method_alone(tmp_path):
-    assert corebench_json(*estimate_in(tmp_path, None, {"cb2": 50}))["max_runtime_s"] == 240
+def test_of_a_routed_job_the_copy_that_ran_counts(tmp_path):
+    source, copy = job(RoutedToJobId="13.0"), job(ClusterId=13, CpusProvisioned=2, RoutedFromJobId="12.0")
+    assert listed("--ads", saved(tmp_path, [source, copy])) == {"13.0": 0.5}
+    assert listed("--ads", saved(tmp_path, [job(Managed="ScheddDone"), copy])) == {"13.0": 0.5}
+    assert listed("--ads", saved(tmp_path, [source])) == {"12.0": 1}
+    assert listed("--ads", saved(tmp_path, [job(), copy])) == {"12.0": 1, "13.0": 0.5}, (
+        "another schedd's 12.0"
+    )
 
 
 @pytest.mark.parametrize(
-    ("method", "machines", "cause"),
+    "resave",
     [
-        ("cb2", {"cb3": 50}, "scored by method cb2, and no machine is now"),
-        (None, {"cb3": 50}, "has no MachineAttrCoreBenchMethod0"),
-        (None, {"cb2": 25, "cb3": 50}, "has no MachineAttrCoreBenchMethod0"),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: f"WARNING: x = 1 is odd\n$ condor_q -long\n{text}\nTotal for query: 3 jobs\n".encode(),
+        lambda text: ("\ufeff" + text.replace("\n", " \r\n")).encode(),
+        lambda text: text.replace(" = ", "=").upper().encode(),
+        lambda text: text.replace("\n", "\n\t").replace(" = ", "   =  ").encode(),
+        lambda text: text.replace("Owner", "RemoteUserCpu = 1\nOwner").rstrip().encode(),
+        lambda text: b"Warning: from the tool\n" + as_json(FILE).encode(),
     ],
 )
-def test_no_estimate_from_one_method_to_another(tmp_path, method, machines, cause):
-    assert cause in corebench(*estimate_in(tmp_path, method, machines), status=1).stderr
+def test_files_as_people_have_them(tmp_path, resave):
+    (tmp_path / "jobs").write_bytes(resave(long_text(FILE)))
+    assert listed("--ads", tmp_path / "jobs") == {"12.0": 1, "12.1": 0.25, "12.2": None}
+
+
+def test_files_that_are_broken_are_named(tmp_path):
+    whole = long_text([job(0), job(1)])
+    for content, cause in (
+        (gzip.compress(whole.encode())[:-20], "gzip file is cut off"),
+        (whole[: whole.rindex("RemoteUserCpu") + 17].encode(), "cut off in its last ad"),
+        (whole.replace("\n\n", "\n").encode(), "sets ProcId twice"),
+    ):
+        (tmp_path / "odd").write_bytes(content)
+        error = corebench("jobs", "--ads", saved(tmp_path, [job()]), tmp_path / "odd", status=2).stderr
+        assert cause in error and f"{tmp_path}/odd" in error
+
+
+def test_an_ad_that_cannot_be_evaluated_costs_that_ad_alone(tmp_path):
+    doubling = {f"A{n + 1}": Expression(f"A{n} + A{n}") for n in range(80)}
+    ads = [
+        job(0, Expression("RequestCpus * 2")),
+        job(1, Expression("A80"), A0=1, **doubling),
+        job(2, Expression("(((")),
+        job(3, Expression("(" * 5000 + "1" + ")" * 5000)),
+        job(4, Expression("A1"), A0=1, **doubling),
+        job(5, ClusterId=Expression("error")),
+    ]
+    done = corebench("jobs", "--json", "--ads", saved(tmp_path, ads))
+    assert [each["efficiency"] for each in json.loads(done.stdout)["jobs"]] == [None] * 4 + [0.5]
+    assert "left out 1 job" in done.stderr
+
+
+@given(
+    st.lists(st.dictionaries(NAME, VALUE, min_size=1), min_size=1, max_size=4),
+    st.sampled_from(["\n", "*** x\n"]),
+)
+def test_columns_hold_what_the_library_reads(ads, between):
+    texts = [attributes.lines(ad) for ad in ads]
+    table = LongTable([("", between.join(texts).encode())])
+    for name in NAME.elements:
+        expected = [scalar(classad2.parseOne(text), name) for text in texts]
+        assert table.texts(name) == [each if isinstance(each, str) else "" for each in expected]
+        numbers = [float(each) if isinstance(each, (int, float)) else math.nan for each in expected]
+        assert table.numbers(name).tolist() == pytest.approx(numbers, nan_ok=True)
+
+
+def test_the_local_history_is_read_newest_first_without_a_record_that_is_being_written(tmp_path, monkeypatch):
+    def records(numbers):
+        return long_text(map(job, numbers)).replace("\n\n", "\n*** Offset = 0\n")
+
+    (tmp_path / "history.20270101T000000").write_text(records(range(10)))
+    (tmp_path / "history.20270102T000000").write_text(records(range(10, 30)))
+    (tmp_path / "history").write_text(records(range(30, 50)) + "ClusterId = 12\nProcId = 50\n")
+    (tmp_path / "history.old").write_text("not ours")
+    settings = {"_CONDOR_HISTORY": str(tmp_path / "history")}
+    assert list(listed("--history", env=settings)) == [f"12.{n}" for n in reversed(range(50))]
+    assert list(listed("--history", "--limit", 2, "--constraint", "ProcId < 11", env=settings)) == [
+        "12.10",
+        "12.9",
+    ]
+    monkeypatch.setattr(adfile.bindings, "call", lambda *_: [settings["_CONDOR_HISTORY"], None])
+    for size in (100, 700, 2000):
+        monkeypatch.setattr(adfile, "PIECE_BYTES", size)
+        assert jobs.read(Selection(history=True), None)["proc"].tolist() == list(reversed(range(50)))
+
+
+def test_jobs_are_chosen_by_user_and_by_when_they_ended(tmp_path):
+    day = 1_800_057_600  # 2027-01-16 00:00 UTC
+    ads = [job(0, CompletionDate=day - 1), job(1, CompletionDate=day, Owner="bob", User="bob@site")]
+    ads += [job(2, JobStatus=3, CompletionDate=0, EnteredCurrentStatus=day + 86400), job(3)]
+    file, zone = ("--ads", saved(tmp_path, ads)), {"TZ": "UTC"}
+    assert list(listed("Bob", *file)) == list(listed("bob@site", *file)) == ["12.1"]
+    assert list(listed(*file, "--since", "2027-01-16", env=zone)) == ["12.1", "12.2"]
+    assert list(listed(*file, "--since", day, "--until", "2027-01-17T00:00Z")) == ["12.1"]
+    assert "1 job with no end time" in corebench("jobs", *file, "--since", "7d").stderr
+    assert "is not a time" in corebench("jobs", *file, "--until", "01/02/2027", status=2).stderr
 
 
 @pytest.mark.parametrize(
-    ("ad", "cause"),
+    ("by", "names"),
     [
-        (job(5), "job 12.0 is not in"),
-        (
-            job(JobStatus=1, MinDecileReason="no collector"),
-            "is idle, and only a finished job tells its time (MinDecileReason: no",
-        ),
-        (job(), "has no MachineAttrCoreBenchScore0"),
-        (job(MachineAttrCoreBenchScore0=100), "no machine has a valid score"),
+        ("owner", ["alice"]),
+        ("group", ["?", "a.b"]),
+        ("batch", ["=1+1", "DAG: 7", "ID: 12"]),
+        ("model", ["?", "Zen"]),
     ],
 )
-def test_no_estimate_without_grounds(tmp_path, ad, cause):
-    done = corebench(
-        "estimate",
-        "12.0",
-        "--ads",
-        saved(tmp_path, [ad]),
-        "--machines",
-        saved(tmp_path, [], "none"),
-        status=1,
-    )
-    assert cause in done.stderr
+def test_groups_in_json_and_as_text_in_a_spreadsheet(tmp_path, by, names):
+    ads = [job(0, AcctGroup="a.b", JobBatchName="=1+1"), job(1, AccountingGroup="a.b.alice", DAGManJobId=7)]
+    command = "jobs", "--by", by, "--ads", saved(tmp_path, [*ads, job(2, MachineAttrCoreBenchModel0="Zen")])
+    assert [(each["name"], each["efficiency"]) for each in corebench_json(*command)["groups"]] == [
+        (name, 1) for name in names
+    ]
+    rows = csv.DictReader(corebench(*command, "--csv").stdout.splitlines())
+    assert [row[by] for row in rows] == [name.replace("=", "'=") for name in names]
+
+
+def test_a_row_for_each_job_and_the_reasons_for_the_unknown(tmp_path):
+    path = saved(tmp_path, [job(0, Owner="@x"), job(1, JobUniverse=7)])
+    rows = list(csv.DictReader(corebench("jobs", "--csv", "--ads", path).stdout.splitlines()))
+    assert [(row["owner"], row["efficiency"], row["unknown_because"]) for row in rows] == [
+        ("'@x", "1.0", ""),
+        ("alice", "", "no-slot"),
+    ]
+    assert "Unknown: 1 job held no slot" in corebench("jobs", "--ads", path).stdout
+
+
+def test_progress_is_shown_on_a_terminal_and_wiped(capsys, monkeypatch):
+    monkeypatch.setattr(job_options, "QUIET_S", 0)
+    for terminal in (False, True):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
+        with job_options.progress() as show:
+            show(1500)
+        assert capsys.readouterr().err == f"\rRead 1,500 ads ...\r{' ' * 18}\r" * terminal

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from corebench import BadInput
 from corebench.condor import adfile
 from corebench.condor.attributes import Expression
-from corebench.pool import benchmark_jobs, machines, report
-from corebench.pool.benchmark_jobs import Threshold
+from corebench.pool import machines, report
 from tests.commands import corebench, corebench_json
 from tests.fakes import long_text, slot
 
@@ -37,7 +36,7 @@ def dump(tmp_path):
 
 
 def summary(path):
-    return report.report(machines.from_file(path, None))
+    return report.report(machines.from_files([path], None))
 
 
 @pytest.mark.parametrize(("count", "decile"), [(0, None), (1, 1), (9, 1), (10, 1), (11, 2), (30, 3), (70, 7)])
@@ -88,7 +87,7 @@ def test_bad_values_neither_break_nor_skew(dump, write):
 @pytest.mark.parametrize("write", [long_text, as_json])
 def test_a_saved_status_is_read_as_of_its_time(dump, write):
     ads = [slot(f"m{heard}", 50, CoreBenchStatus=EXPIRING, LastHeardFrom=heard) for heard in (4000, 6000)]
-    assert [machine.status for machine in machines.from_file(dump(write(ads)), None)] == ["ok", "stale"]
+    assert [machine.status for machine in machines.from_files([dump(write(ads))], None)] == ["ok", "stale"]
 
 
 def test_the_machines_that_need_a_look(dump):
@@ -143,7 +142,7 @@ def test_a_host_with_glideins_of_both_methods_has_the_score_of_one(dump):
         slot("host", score, Name=f"slot1@glidein{score}@host", CoreBenchMethod=method)
         for score, method in ((40, "cb2"), (70, "cb3"))
     ]
-    [machine] = machines.from_file(dump(startds), None)
+    [machine] = machines.from_files([dump(startds)], None)
     assert (machine.score, machine.method, machine.cpus) == (70, "cb3", 16)
 
 
@@ -172,7 +171,8 @@ def test_files_as_people_save_them(dump, write, resave):
 def test_ads_that_straddle_the_pieces(dump, write, monkeypatch):
     whole = summary(dump(write(TEN)))
     for size in (17, 64, 301):
-        monkeypatch.setattr(adfile, "PIECE_CHARS", size)
+        monkeypatch.setattr(adfile, "PIECE_BYTES", size)
+        monkeypatch.setattr(adfile, "JSON_ADS", size // 16)
         assert summary(dump(write(TEN))) == whole
 
 
@@ -220,7 +220,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
 
 def test_long_strings_are_not_nesting(dump):
     ads = [slot("m", 50, ChildName=[f"slot1_{n}@a-b-c-d-e-f" for n in range(512)])]
-    assert len(machines.from_file(dump(ads), "true")) == 1
+    assert len(machines.from_files([dump(ads)], "true")) == 1
 
 
 def test_a_constraint(dump):
@@ -246,89 +246,3 @@ def test_text_from_ads_stays_text_in_the_table_and_the_plot(dump, tmp_path, suff
     assert "\x1b" not in out
     assert max(map(len, out.splitlines())) <= 80
     assert (b"PNG" if suffix == "png" else b"<svg") in plot.read_bytes()[:400]
-
-
-def decide(slots, *jobs):
-    requirements = "TARGET.Memory >= RequestMemory && TARGET.CoreBenchScore <= MY.MinDecile"
-    ads = [
-        {"ClusterId": 1, "ProcId": n, "RequestMemory": 1, "Requirements": Expression(requirements), **job}
-        for n, job in enumerate(jobs)
-    ]
-    offers = slots and list(
-        classad2.parseAds(long_text({"Memory": 8, "Requirements": True, **each} for each in slots))
-    )
-    names = frozenset(["requirements", "memory", "requestmemory", "owner"])
-    return benchmark_jobs.decide(list(classad2.parseAds(long_text(ads))), offers, names)
-
-
-@given(st.lists(st.tuples(st.sampled_from(["cb2", "cb3"]), st.integers(1, 200)), min_size=1, max_size=25))
-def test_in_a_roll_out_a_job_matches_the_slowest_tenth_of_one_method_and_nothing_else(pool):
-    slots = [slot(f"m{n}", float(score), CoreBenchMethod=method) for n, (method, score) in enumerate(pool)]
-    [found] = decide(slots, {})
-    by_method = {name: sorted(score for method, score in pool if method == name) for name in ("cb3", "cb2")}
-    method = max(by_method, key=lambda name: len(by_method[name]))
-    tenth = by_method[method][math.ceil(len(by_method[method]) / 10) - 1]
-    job = classad2.ClassAd(
-        f"[MinDecile = {found.expression}; Requirements = TARGET.CoreBenchScore <= MY.MinDecile]"
-    )
-    offers = classad2.parseAds(long_text({**each, "Requirements": True} for each in slots))
-    assert [job.symmetricMatch(offer) for offer in offers] == [
-        name == method and score <= tenth for name, score in pool
-    ]
-    assert job.eval("MinDecile") == tenth
-    assert decide(slots, {"MinDecile": Expression(found.expression), "MinDecileReason": found.reason}) == {}
-
-
-def test_the_method_is_chosen_among_the_machines_that_can_run_the_job():
-    slots = [*scored_by("cb3", [50, 60]), slot("big", 90.0, Memory=512, CoreBenchMethod="cb2")]
-    found = decide(slots, {}, {"RequestMemory": 256})
-    assert [(each.score, each.only_method, ids) for each, ids in found.items()] == [
-        (50, "cb3", ["1.0"]),
-        (90, "cb2", ["1.1"]),
-    ]
-
-
-def test_a_method_from_an_ad_stays_text_in_the_threshold():
-    odd = slot("odd", 50.0, CoreBenchMethod=Expression(r'"x\", 1, 9999)//"'))
-    [found] = decide([odd, {**odd, "Machine": "other"}, *scored_by("cb3", [70])], {})
-    assert classad2.ExprTree(found.expression).eval(classad2.ClassAd()) == 50
-
-
-def test_each_job_gets_the_slowest_tenth_of_the_machines_it_could_run_on():
-    busy_and_big = slot("big", 200.0, Memory=0, TotalSlotMemory=512, PartitionableSlot=True)
-    private = slot("private", 1.0, Requirements=Expression('TARGET.Owner =?= "bob"'))
-    assert decide(
-        [*TEN[1:], busy_and_big, private],
-        {},
-        {"RequestMemory": 256},
-        {"Owner": "bob"},
-        {"RequestMemory": 999},
-    ) == {
-        Threshold(20.0, benchmark_jobs.FOUND): ["1.0", "1.2"],
-        Threshold(200.0, benchmark_jobs.FOUND): ["1.1"],
-        Threshold(None, benchmark_jobs.NO_MATCH): ["1.3"],
-    }
-
-
-@given(
-    st.lists(st.tuples(st.integers(0, 12), st.integers(0, 1), st.integers(1, 200)), min_size=1, max_size=25)
-)
-def test_the_report_and_the_updater_agree_on_the_slowest_tenth(pool):
-    slots = [
-        slot(f"m{host}", float(score), Name=f"slot{n}@g{startd}@m{host}")
-        for n, (host, startd, score) in enumerate(pool)
-    ]
-    found = report.report(machines.machines_of(map(machines.Slot, classad2.parseAds(long_text(slots)))))
-    assert [each.score for each in decide(slots, {})] == [found.min_decile]
-    assert [model.median for model in found.models] == [found.median]
-
-
-def test_only_jobs_that_differ_are_edited_and_none_loses_its_threshold():
-    current = {"MinDecile": 10.0, "MinDecileReason": benchmark_jobs.FOUND}
-    assert decide(TEN, current) == {}
-    assert decide(None, current) == {Threshold(None, benchmark_jobs.NO_COLLECTOR): ["1.0"]}
-    assert decide(None, {**current, "MinDecileReason": benchmark_jobs.NO_COLLECTOR}) == {}
-    assert decide([], {}) == {Threshold(None, benchmark_jobs.NO_SCORES): ["1.0"]}
-    assert decide([slot(f"m{n}", 70.0) for n in range(9)], current) == {
-        Threshold(70.0, benchmark_jobs.FOUND): ["1.0"]
-    }

@@ -25,7 +25,7 @@ COMMANDS = {
     "hepscore": ("node", "import an official HEPScore23 result"),
     "pool": ("pool", "report on the pool's machines"),
     "jobs": ("jobs", "show jobs' CPU efficiency, per job and per owner"),
-    "estimate": ("jobs", "estimate a finished job's run time on other machines"),
+    "estimate": ("estimate", "estimate finished jobs' run time on other machines"),
     "daemon": ("services", "the STARTD_CRON job; the startd runs this"),
     "boot": ("services", "the whole-node run before HTCondor starts; systemd runs this"),
     "updater": ("services", "the SCHEDD_CRON job for +BenchmarkJob; the schedd runs this"),

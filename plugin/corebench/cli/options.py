@@ -35,13 +35,7 @@ def state_dir(arguments: argparse.Namespace) -> Path:
 def add_machines(parser: argparse.ArgumentParser, file_option: str) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--pool", metavar="HOST[:PORT]", help="ask this collector")
-    source.add_argument(
-        file_option,
-        dest="slots",
-        type=Path,
-        metavar="FILE",
-        help="read what condor_status -long or -json wrote",
-    )
+    add_paths(source, file_option, "slots", "condor_status")
     parser.add_argument(
         "--constraint", metavar="EXPR", help="only machines with a slot for which this is true"
     )
@@ -51,11 +45,10 @@ def machines(arguments: argparse.Namespace) -> list[Machine]:
     from corebench.pool import machines
 
     if arguments.slots:
-        return machines.from_file(arguments.slots, arguments.constraint)
+        return machines.from_files(arguments.slots, arguments.constraint)
     return machines.from_collector(arguments.pool, arguments.constraint)
 
 
-def add_job_ads(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--ads", type=Path, metavar="FILE", help="read what condor_q or condor_history -long or -json wrote"
-    )
+def add_paths(parser: argparse._ActionsContainer, option: str, name: str, tools: str) -> None:
+    text = f"read what {tools} wrote with -long or -json: files or folders, gzip too"
+    parser.add_argument(option, dest=name, type=Path, nargs="+", action="extend", metavar="PATH", help=text)

@@ -24,7 +24,7 @@ def daemon_command(_: argparse.Namespace) -> int:
 def updater_command(_: argparse.Namespace) -> int:
     """The SCHEDD_CRON job that keeps MinDecile current in queued +BenchmarkJob jobs.
     `condor_corebench config --schedd` registers it."""
-    from corebench.pool.benchmark_jobs import run_updater
+    from corebench.pool.updater import run_updater
 
     return serve(run_updater)
 

@@ -1,122 +1,163 @@
-"""Ads as condor_status, condor_q or condor_history write them with -long or -json: from a file, or live.
+"""Ads as condor_status, condor_q or condor_history write them with -long or -json: from files, or live.
 
-The text is read in pieces, and classad2 gets one ad at a time, with only the wanted attributes, in
-its native syntax. Its file parsers are quadratic on a whole dump, leak every ad in 23.9, and garble
-JSON's Unicode escapes.
+They are read in pieces that end where an ad ends, so memory does not grow with the input.
 """
 
 from __future__ import annotations
 
+import codecs
+import contextlib
+import gzip
+import io
 import json
+import os
 import re
 import subprocess
 import tempfile
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Union
 
 from corebench import BadInput, Failure
-from corebench.condor.ads import MAX_NESTING, TOO_NESTED, too_nested
+from corebench.condor import bindings
+from corebench.condor.adtable import ASSIGNMENT, NAME, LongTable, RowTable, Table
 from corebench.text import plain
 
-PIECE_CHARS = 1 << 20
-TOOL_PIECE_CHARS = 16384  # well within a pipe's buffer, so that the tool reads on while we work
-MAX_AD_CHARS = 8 << 20
-NAME = r"[A-Za-z_]\w*"
-BETWEEN_LONG = re.compile(r"\n(?:[ \t]*\n|\*\*\*.*\n|-- .*\n)+")  # blank lines, and the tools' banners
-LITERAL_BACKSLASH = re.compile(r'\\(?!"(?!\s*$))')  # in -long, it escapes only a quote inside a string
-JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*("|$)|\]\s*$)|\s*\[\s*$')
+PIECE_BYTES, JSON_ADS, MAX_AD_BYTES = 4 << 20, 500, 8 << 20
+TAIL_BYTES = 1 << 16  # enough to hold the last two ads
+FOREIGN = "this is not the output of -long or -json"
+BETWEEN_LONG = re.compile(rb"\n(?:[ \t]*\n|\*\*\*.*\n|-- .*\n)+")  # blank lines, and the tools' banners
+JSON_START = re.compile(rb'(?m)^\s*(?:\[\s*)?\{\s*(?:"|\Z)|^\s*\[\s*\]?\s*\Z')
 BETWEEN_JSON = re.compile(r"[\s,\[\]]*")
+IDENTITY = ("ClusterId", "ProcId", "Name", "Machine")
+ROTATED = re.compile(r"\.\d{8}T\d{6}")
+
+Part = Union[tuple[str, bytes], Table]
 
 
-def read_ads(path: Path, wanted: Collection[str] | None) -> Iterator[Any]:
-    """`wanted` of None keeps every attribute. A path of - is standard input."""
+def from_files(paths: Sequence[Path]) -> Iterator[Table]:
+    """A folder stands for all its files, and - for standard input. Any may be compressed with gzip."""
+    return _tables(part for path in _files(paths) for part in _read(path))
+
+
+def _files(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not os.path.isdir(path):
+            yield path
+            continue
+        try:
+            inside = sorted(each for each in path.iterdir() if not each.name.startswith("."))
+        except OSError as error:
+            raise BadInput(f"cannot read {path}: {error.strerror}") from None
+        yield from _files(
+            each for each in inside if each.is_file() or (each.is_dir() and not each.is_symlink())
+        )
+
+
+def _read(path: Path) -> Iterator[Part]:
     try:
-        with open(0 if str(path) == "-" else path, encoding="utf-8-sig", errors="replace") as file:
-            yield from parse_ads(iter(partial(file.read, PIECE_CHARS), ""), wanted)
+        with open(0 if str(path) == "-" else path, "rb") as file:
+            stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            yield from _parts(stream, str(path))
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise BadInput(f"{path}: this gzip file is cut off or damaged") from None
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def parse_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[Any]:
-    first = next(pieces, "")
-    reader = _json_ads if JSON_START.match(first) else _long_ads
-    try:
-        for number, assignments in enumerate(reader(chain([first], pieces), wanted), 1):
-            yield _parse(assignments, number)
-    except RecursionError:
-        raise BadInput("it is nested too deep") from None
+def _tables(parts: Iterable[Part], reverse: bool = False) -> Iterator[Table]:
+    """Small files share a table."""
+    batch: list[tuple[str, bytes]] = []
+    size = 0
+    for part in chain(parts, [None]):
+        if isinstance(part, tuple):
+            batch.insert(0 if reverse else len(batch), part)
+            size += len(part[1])
+        if batch and (size >= PIECE_BYTES // 2 or not isinstance(part, tuple)):
+            table, batch, size = _checked(LongTable(batch, reverse)), [], 0
+            yield table
+        if isinstance(part, Table):
+            yield part
 
 
-def _parse(assignments: list[str], number: int) -> Any:
-    import classad2
-
-    text = ";\n".join(assignments)
-    if len(text) > MAX_NESTING and any(map(too_nested, assignments)):
-        raise BadInput(f"ad {number} has a value with {TOO_NESTED}")
-    try:
-        ad = classad2.ClassAd(f"[{text}\n]")
-    except Exception:  # its class differs between releases
-        raise BadInput(f"ad {number} is cut off, or has a value that is not a ClassAd expression") from None
-    if len(ad) < len(assignments):
-        [(name, _)] = Counter(line.partition("=")[0].strip().lower() for line in assignments).most_common(1)
-        raise BadInput(f"ad {number} sets {name} twice; are the blank lines between ads missing?")
-    return ad
-
-
-def _long_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[list[str]]:
-    names = NAME if wanted is None else "|".join(sorted(wanted))
-    assignment = re.compile(rf"\n[ \t]*((?:{names})[ \t]*=.*)", re.IGNORECASE)
-    any_assignment = re.compile(rf"[ \t]*({NAME})[ \t]*=(?!=)")
-    rest = "\n"
-    earlier: list[str] = []
-
-    def ad(block: str) -> Iterator[list[str]]:
-        block = re.sub(r"\A(\s*(#|-- |\*\*\*).*)*\s*", "", block)
-        if block:
-            if not any_assignment.match(block):
-                line = block[:50].partition("\n")[0]
-                hint = "; save it as UTF-8" if "\0" in line else ""
-                raise BadInput(f"this is not the output of -long or -json: it has the line {line!r}{hint}")
-            lines = assignment.findall("\n" + block)
-            yield [LITERAL_BACKSLASH.sub(r"\\\\", line) if "\\" in line else line for line in lines]
-
-    for piece in pieces:
-        *blocks, rest = BETWEEN_LONG.split(rest + piece)
-        for block in blocks:
-            yield from ad(block)
-        earlier = (earlier + blocks)[-2:]
-        if len(rest) > MAX_AD_CHARS:
+def _checked(table: LongTable) -> Table:
+    for name in IDENTITY:
+        if (row := table.conflict(name)) is not None:
             raise BadInput(
-                f"this is not the output of -long or -json: no ad ends within {MAX_AD_CHARS >> 20} MiB"
+                f"{table.source(row)}: an ad sets {name} twice; are the blank lines between ads missing?"
             )
-    if earlier and _is_cut_off(rest, earlier):
-        raise BadInput("it is cut off in its last ad; if that ad is whole, end it with a blank line")
-    yield from ad(rest)
+    return table
 
 
-def _is_cut_off(block: str, earlier: list[str]) -> bool:
+def _parts(file: Any, name: str) -> Iterator[Part]:
+    first = file.read(min(PIECE_BYTES, 1 << 16)).removeprefix(b"\xef\xbb\xbf")
+    assignment, listing = ASSIGNMENT.search(first), JSON_START.search(first)
+    if listing and not (
+        assignment and assignment.start() < listing.start()
+    ):  # a warning may stand above either
+        rest = iter(partial(file.read, 1 << 20), b"")
+        rows = _json_ads(codecs.iterdecode(chain([first[listing.start() :]], rest), "utf-8", "replace"))
+        while batch := list(islice(rows, JSON_ADS)):
+            yield RowTable(batch, _written, name)
+        return
+    piece = first + _rest_of_ad(file)
+    if not ASSIGNMENT.search(piece) and (
+        line := re.search(rb"(?m)^[ \t]*(?!#|-- |\*\*\*)(\S.{0,49})", piece)
+    ):
+        hint = "; save it as UTF-8" if b"\0" in line[1] else ""
+        raise BadInput(f"{FOREIGN}: it has the line {line[1].decode(errors='replace')!r}{hint}")
+    tail = b""
+    while piece:
+        if b"\r" in piece:
+            piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        tail = tail[-TAIL_BYTES:] + piece[-TAIL_BYTES:]
+        if not file.peek(1) and _is_cut_off(tail):
+            raise BadInput("it is cut off in its last ad; if that ad is whole, end it with a blank line")
+        yield name, piece
+        piece = file.read(PIECE_BYTES) + _rest_of_ad(file)
+
+
+def _rest_of_ad(file: IO[bytes]) -> bytes:
+    lines, size = [file.readline(MAX_AD_BYTES)], 0
+    while lines[-1] and (len(lines) == 1 or (lines[-1].strip() and not lines[-1].startswith(b"***"))):
+        if (size := size + len(lines[-1])) >= MAX_AD_BYTES:
+            raise BadInput(f"{FOREIGN}: no ad ends within {MAX_AD_BYTES >> 20} MiB")
+        lines.append(file.readline(MAX_AD_BYTES))
+    return b"".join(lines)
+
+
+def _is_cut_off(tail: bytes) -> bool:
     """The tools end each ad with a blank line, but editors drop that, so its absence proves nothing.
 
-    An ad is taken for cut off if it ends on another attribute than those before it, and sooner.
+    An ad is taken for cut off if it ends in mid-line, or is only the beginning of the ad before it.
     """
-    lines = block.strip().splitlines()
-    if not lines or lines[-1].startswith(("#", "***")):
+    *earlier, last = BETWEEN_LONG.split(tail)[-2:]
+    if not (earlier and last.strip()):
         return False
-    name, _, value = lines[-1].partition("=")
-    others = [other.strip().splitlines() or [""] for other in earlier]
-    same_end = any(other[-1].partition("=")[0] == name for other in others)
-    missing = min(map(len, others)) - len(lines)
-    return not value.strip() or (not same_end and missing >= (3 if block.endswith("\n") else 1))
+    final, unended = last.rstrip().rpartition(b"\n")[2].strip(), not last.endswith(b"\n")
+    if final.startswith((b"#", b"***")):
+        return False
+    if unended and re.fullmatch(rf'{NAME}\s*(=\s*("[^"]*)?)?'.encode(), final):
+        return True
+    own, other = ([name.lower() for name, _ in ASSIGNMENT.findall(block)] for block in (last, earlier[0]))
+    in_order = other == sorted(other)  # as the tools write them
+    if own == other[: len(own)] and own:
+        return len(other) - len(own) >= (1 if unended else 3) and (in_order or unended)
+    return (
+        in_order
+        and b"targettype" in other
+        and own == sorted(own)
+        and b"" < max(own, default=b"") < b"targettype"
+    )
 
 
-def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator[list[str]]:
-    names = None if wanted is None else {name.lower() for name in wanted}
+def _json_ads(pieces: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """The library's own reader garbles Unicode escapes."""
     decoder, text, depth = json.JSONDecoder(parse_constant=lambda _: None), "", 0
     for piece in chain(pieces, [""]):
         text, at = text + piece, 0
@@ -129,56 +170,94 @@ def _json_ads(pieces: Iterator[str], wanted: Collection[str] | None) -> Iterator
             try:
                 found, at = decoder.raw_decode(text, at)
             except (ValueError, RecursionError) as error:
-                if piece and len(text) - at <= MAX_AD_CHARS:
+                if piece and len(text) - at <= MAX_AD_BYTES:
                     break  # the rest of this ad is in the next piece
                 raise BadInput(
                     f"it is cut off, or is not valid JSON: {getattr(error, 'msg', 'too deep')}"
                 ) from None
             if not isinstance(found, dict):
                 raise BadInput("it is JSON, but not a list of ads")
-            yield _assignments(found, names)
+            yield dict(zip(map(str.lower, found), found.values()))
         text = text[at:]
     if depth:
         raise BadInput("it is cut off: the list of ads is not closed")
 
 
-def _assignments(values: dict[str, Any], names: set[str] | None = None) -> list[str]:
-    kept = (
-        name
-        for name in values
-        if (names is None or name.lower() in names) and re.fullmatch(NAME, name, re.ASCII)
-    )
-    return [f"{name} = {_from_json(values[name])}" for name in kept]
+def _written(value: Any) -> bytes:
+    try:
+        return _from_json(value).encode(errors="replace")
+    except RecursionError:
+        return b"error"
 
 
 def _from_json(value: Any) -> str:
     if isinstance(value, dict):
-        return f"[{'; '.join(_assignments(value))}]"
+        names = (name for name in value if re.fullmatch(NAME, name, re.ASCII))
+        return f"[{'; '.join(f'{name} = {_from_json(value[name])}' for name in names)}]"
     if isinstance(value, list):
         return f"{{{', '.join(map(_from_json, value))}}}"
     if isinstance(value, str) and value.startswith("/Expr(") and value.endswith(")/"):
-        return value[5:-1]
+        return value[5:-1].replace("\\\\", "\\")
     if isinstance(value, str):
         return f'"{plain(value)}"'
-    return "undefined" if value is None else json.dumps(value)
+    return "undefined" if value is None else str(value).lower()
 
 
-def from_tool(command: Sequence[str], wanted: Collection[str]) -> Iterator[Any]:
+def from_history(since: float = 0) -> Iterator[Table] | None:
+    """This host's history files, newest job first; None if only condor_history can get at them."""
+    settings = bindings.call(
+        "read condor_config",
+        lambda htcondor: [htcondor.param.get(name) for name in ("HISTORY", "SCHEDD_HOST")],
+        20,
+    )
+    if not settings[0] or settings[1]:
+        return None
+    path = Path(settings[0])
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        # All are opened first, as the schedd may rename and delete them meanwhile.
+        files = [stack.enter_context(open(path, "rb"))] if path.exists() else []
+        rotated = (
+            each for each in path.parent.iterdir() if ROTATED.fullmatch(each.name.removeprefix(path.name))
+        )
+        for each in sorted(rotated, reverse=True):
+            if each.stat().st_mtime >= since:
+                files.append(stack.enter_context(open(each, "rb")))
+        return _tables(_backwards(files, stack.pop_all()), reverse=True)
+    return None
+
+
+def _backwards(files: Sequence[io.BufferedReader], closing: contextlib.ExitStack) -> Iterator[Part]:
+    with closing:
+        for file in files:
+            end = size = os.fstat(file.fileno()).st_size
+            while end:
+                if start := file.seek(max(0, end - PIECE_BYTES)):
+                    start += len(_rest_of_ad(file))
+                if start >= end:  # within one huge ad
+                    start = file.seek(max(0, end - 2 * MAX_AD_BYTES))
+                    start += len(_rest_of_ad(file)) if start else 0
+                piece = file.read(end - start)
+                # The schedd may be writing a record, which is whole only with its banner.
+                yield str(file.name), piece[: piece.rfind(b"\n***") + 1] if end == size else piece
+                end = start
+
+
+def from_tool(command: Sequence[str], wanted: Collection[str]) -> Iterator[Table]:
     """condor_q and condor_history stream, where the bindings would hold every ad in memory.
 
-    They are asked for attributes, not for our expressions, which they would parse anew for every ad.
+    They evaluate each attribute for us, as they would not print those that it refers to.
     """
-    command = [*command, "-long", "-attributes", ",".join(wanted)]
+    command = [*command, "-af:lngV", *wanted]
     with tempfile.TemporaryFile("w+", errors="replace") as complaints:
         try:
-            tool = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints, errors="replace")
+            tool = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints)
         except OSError as error:
             cause = f"cannot run {command[0]}: {error.strerror}"
             raise Failure(f"{cause}; --ads reads a saved file instead") from None
         with tool:
             assert tool.stdout
             try:
-                yield from parse_ads(iter(partial(tool.stdout.read, TOOL_PIECE_CHARS), ""), None)
+                yield from _tables(_parts(tool.stdout, command[0]))
             except BadInput as error:
                 tool.kill()
                 raise Failure(f"cannot use the output of {command[0]}: {error}") from None

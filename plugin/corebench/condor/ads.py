@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
 from typing import Any, Union
 
 from corebench import BadInput
 
 Scalar = Union[None, bool, int, float, str]
 
+JOB_ID = re.compile(r"([0-9]{1,9})(?:\.([0-9]{1,9})?)?")
 SCALARS = frozenset([bool, int, float, str])
 # For one value, strings aside. The parser recurses, and would overflow its stack.
 MAX_NESTING, MAX_CODE_CHARS = 1000, 100_000
@@ -26,14 +26,14 @@ def scalar(ad: Any, name: str) -> Scalar:
         # Most values are literals, and looking one up is five times quicker than evaluating it.
         value: Scalar = ad[name]
         return value if type(value) in SCALARS else as_scalar(ad.eval(name))
-    except (KeyError, UnicodeError):
+    except Exception:  # its class differs between releases, as for an attribute that refers to itself
         return None
 
 
 def evaluate(expression: Any, *scopes: Any) -> Scalar:
     try:
         return as_scalar(expression.eval(*scopes))
-    except UnicodeError:
+    except Exception:
         return None
 
 
@@ -75,11 +75,8 @@ def expression(text: str, what: str) -> Any:
         raise BadInput(f"{what} is not a ClassAd expression: {text[:80]}") from None
 
 
-def file_constraint(text: str | None) -> Callable[[Any], bool]:
-    """A constraint to be evaluated here, on ads from a file."""
-    if text is None:
-        return lambda _: True
-    # stringListMember and its like come with htcondor2, which must not depend on any configuration for this.
+def load_functions() -> None:
+    """stringListMember and its like come with htcondor2, which is to need no configuration for this."""
     environment = dict(os.environ)
     os.environ["CONDOR_CONFIG"] = os.devnull
     try:
@@ -87,8 +84,6 @@ def file_constraint(text: str | None) -> Callable[[Any], bool]:
     finally:
         os.environ.clear()
         os.environ.update(environment)
-    parsed = expression(text, "--constraint")
-    return lambda ad: evaluate_alone(parsed, ad) is True
 
 
 def references(parsed: Any) -> set[tuple[str, str]]:
@@ -100,7 +95,3 @@ def references(parsed: Any) -> set[tuple[str, str]]:
     except ValueError:  # a nested ad in it refers to itself
         return set()
     return {(match[1] or "", match[2]) for text in found if (match := REFERENCE.match(text.lower()))}
-
-
-def names_in(texts: Iterable[str]) -> set[str]:
-    return {name for text in texts for _, name in references(expression(text, "an expression"))}

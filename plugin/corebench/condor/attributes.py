@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Union
 
-from corebench.condor import efficiency
 from corebench.condor.ads import as_number
 from corebench.machine.node import Node
 from corebench.machine.topology import Kind
@@ -78,6 +77,18 @@ MODEL, MEMORY = "CoreBenchModel", "CoreBenchMemoryMBps"
 CHANGE, CHANGE_TIME, CHANGE_REASON = "CoreBenchChange", "CoreBenchChangeTime", "CoreBenchChangeReason"
 STOCK, REPLACED = {"KFlops": KFLOPS, "Mips": MIPS}, "CoreBenchReplaced"
 HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
+
+
+# What the access point records of a job's machine.
+IN_JOBS = (
+    *(SCORE, PEAK_SCORE, METHOD_ID, MODEL, USABLE_CPUS, REPLACED, APEL_SPECS),
+    *("TotalCpus", "KFlops", "CpuFamily", "CpuModelNumber"),
+)
+# CpusUsage is CPU time over wall time already, but reads 0 until the starter has measured.
+SLOT_EFFICIENCY = (
+    "ifThenElse((Cpus > 0 && (CpusUsage > 0 || time() - JobStart > 60)) =?= true, "
+    "1.0 * CpusUsage / (Cpus), undefined)"
+)
 
 
 @dataclass(frozen=True)
@@ -157,7 +168,7 @@ def restored(stored: Mapping[str, Value]) -> dict[str, Value]:
 def for_slots(values: Mapping[str, Value], deadline: int) -> dict[str, Value]:
     """Ads outlive the daemon, so the status says by itself when it was not renewed in time."""
     status = f'ifThenElse(time() > {deadline}, "{Status.STALE.value}", "{values[STATUS]}")'
-    return {**values, STATUS: Expression(status), EFFICIENCY: Expression(efficiency.OF_SLOT)}
+    return {**values, STATUS: Expression(status), EFFICIENCY: Expression(SLOT_EFFICIENCY)}
 
 
 def replacements(values: Mapping[str, Value], names: Set[str]) -> dict[str, Value]:

@@ -48,12 +48,19 @@ class Config:
     count_threads: bool
     startd_attrs: frozenset[str]  # the site's own, in lower case
     start_log: Path
+    lacks_transform: bool
 
     @property
     def cron_job(self) -> CronJob | None:
         """Ours, if it is registered."""
         ours = (job for job in self.cron_jobs if job.name == JOB or job.executable.endswith(f"/{PROGRAM}"))
         return next(ours, None)
+
+
+def lacks_transform(text: Callable[[str], str]) -> bool:
+    """Whether this is an access point with our snippet, of which a later file has undone a part."""
+    listed = text("SCHEDD.JOB_TRANSFORM_NAMES") or text("JOB_TRANSFORM_NAMES")
+    return bool(text(f"JOB_TRANSFORM_{JOB}")) and JOB not in re.findall(r"\w+", listed.upper())
 
 
 def read_config() -> Config:
@@ -120,5 +127,6 @@ def from_settings(names: Collection[str], text: Callable[[str], str]) -> Config:
         cron_max_load=number("STARTD_CRON_MAX_JOB_LOAD", DEFAULT_MAX_LOAD),
         count_threads=text("COUNT_HYPERTHREAD_CPUS").lower() not in ("false", "0"),
         startd_attrs=frozenset(sites),
+        lacks_transform=lacks_transform(text),
         start_log=Path(text("STARTD_LOG")),
     )

@@ -6,7 +6,7 @@ import re
 
 from corebench import Failure
 from corebench.condor import attributes, efficiency
-from corebench.condor.attributes import APEL_SPECS, HEALTHY, METHOD_ID, MODEL, PEAK_SCORE, SCORE, STATUS
+from corebench.condor.attributes import HEALTHY, PEAK_SCORE, SCORE, STATUS
 from corebench.condor.config import JOB
 from corebench.condor.knobs import KNOBS
 from corebench.state.status import Status
@@ -19,6 +19,14 @@ HEALTH_CLAUSE = f'(MY.{HEALTHY} =!= false || MY.{STATUS} =?= "{Status.STALE.valu
 BENCHMARK_JOB = "BenchmarkJob =?= true"
 THRESHOLD, REASON = "MinDecile", "MinDecileReason"
 NOT_SET = f"not set yet; if this lasts, the schedd needs a restart to start its {JOB} cron job"
+UNRESTRICTED = (
+    f"this job can run on any machine, as its requirements lack {THRESHOLD}; ask the admin to check that "
+    "the schedd's JOB_TRANSFORM_NAMES includes CoreBench"
+)
+NO_TRANSFORM = (
+    "JOB_TRANSFORM_NAMES does not include CoreBench, so +BenchmarkJob runs on any machine. A file that sets "
+    "it must keep $(JOB_TRANSFORM_NAMES) in it"
+)
 
 
 def _cron_job(daemon: str, command: str, arguments: str) -> str:
@@ -54,8 +62,8 @@ def schedd_snippet(command: str) -> str:
     slow_enough = f"TARGET.{SCORE} <= MY.{THRESHOLD} && MY.{REASON} =!= error"
     return f"""\
 # htcondor-corebench on an access point. Run `condor_restart -schedd` after adding this.
-# Record the machine's speed in each job, for `condor_corebench estimate` and `jobs`.
-SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {SCORE} {PEAK_SCORE} {METHOD_ID} {MODEL} {APEL_SPECS}
+# Record the machine's speed in each job, for `condor_corebench estimate`, `jobs` and `validate`.
+SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) {" ".join(attributes.IN_JOBS)}
 
 # +BenchmarkJob = True runs only on the slowest tenth of the machines that could run it.
 # {REASON} is in the clause so that condor_q -better-analyze shows it.
@@ -66,6 +74,13 @@ JOB_TRANSFORM_CoreBench @=end
     SET Requirements ($(MY.Requirements)) && {slow_enough} && {attributes.has_valid_score("TARGET.")}
 @end
 
+# A later file that sets JOB_TRANSFORM_NAMES must keep $(JOB_TRANSFORM_NAMES) in it.
+# If it does not, submitters are warned.
+SUBMIT_REQUIREMENT_NAMES = $(SUBMIT_REQUIREMENT_NAMES) CoreBench
+SUBMIT_REQUIREMENT_CoreBench = !({BENCHMARK_JOB}) || {REASON} =!= undefined
+SUBMIT_REQUIREMENT_CoreBench_REASON = "+BenchmarkJob: {UNRESTRICTED}"
+SUBMIT_REQUIREMENT_CoreBench_IS_WARNING = true
+
 # This keeps {THRESHOLD} current in those jobs.
 {_cron_job("SCHEDD", command, "updater")}
 """
@@ -74,26 +89,30 @@ JOB_TRANSFORM_CoreBench @=end
 SLOTS = f"""\
 # condor_status -pr FILE
 SELECT
-  Name AS Name WIDTH -28
-  Cpus AS Cpus WIDTH 4 OR ?
+  Name AS Name WIDTH -28 PRINTF "%s"
+  Cpus AS Cpus WIDTH 4 PRINTF "%d" OR ?
   (100.0 * {attributes.EFFICIENCY}) AS "  Eff%" WIDTH 6 PRINTF "%.1f" OR ?
   {SCORE} AS " Score" WIDTH 6 PRINTF "%.1f" OR ?
   {PEAK_SCORE} AS "  Peak" WIDTH 6 PRINTF "%.1f" OR ?
   {STATUS} AS Status WIDTH -11 PRINTF "%s" OR ?
-  {HEALTHY} AS Healthy WIDTH -7 OR ?
+  {HEALTHY} AS Healthy WIDTH -7 PRINTF "%v" OR ?
 SUMMARY NONE
 """
 
+JOB_EFFICIENCY = efficiency.expression(lambda job: f"1.0*{job.cpu_s}/({job.cpus}*{job.wall_s})")
+_CPUS = efficiency.expression(lambda job: str(job.cpus), always=True)
+_CPU_H = efficiency.expression(lambda job: f"{job.cpu_s}/3600.0")
+_WALL_H = efficiency.expression(lambda job: f"{job.wall_s}/3600.0")
 JOBS = f"""\
 # condor_q -pr FILE, or condor_history -pr FILE
 SELECT
   strcat(ClusterId, ".", ProcId) AS ID WIDTH -12 PRINTF "%s"
   Owner AS OWNER WIDTH -14 PRINTF "%s" OR ?
   JobStatus AS ST WIDTH 2 PRINTAS JOB_STATUS
-  {efficiency.CPUS} AS CPUS WIDTH 4 OR ?
-  ({efficiency.USED_S} / 3600.0) AS "    CPU_H" WIDTH 9 PRINTF "%.2f" OR ?
-  ({efficiency.WALL_S} / 3600.0) AS "   WALL_H" WIDTH 9 PRINTF "%.2f" OR ?
-  (100.0 * {efficiency.OF_JOB}) AS "   EFF%" WIDTH 7 PRINTF "%.1f" OR ?
+  {_CPUS} AS CPUS WIDTH 4 PRINTF "%d" OR ?
+  {_CPU_H} AS "    CPU_H" WIDTH 9 PRINTF "%.2f" OR ?
+  {_WALL_H} AS "   WALL_H" WIDTH 9 PRINTF "%.2f" OR ?
+  (100.0 * {JOB_EFFICIENCY}) AS "   EFF%" WIDTH 7 PRINTF "%.1f" OR ?
 SUMMARY NONE
 """
 

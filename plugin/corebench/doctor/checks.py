@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Union
 
 from corebench import PROGRAM, Failure
+from corebench.condor import snippets
 from corebench.condor.ads import Scalar, positive
 from corebench.condor.attributes import (
     LAST_RUN,
@@ -122,6 +123,14 @@ def knobs(facts: Facts) -> Verdicts:
         yield Finding("bad-knob", "A setting is ignored", problem, remedy)
     if not facts.config.problems:
         yield Fine("knobs are valid")
+
+
+def transform(facts: Facts) -> Verdicts:
+    if facts.config.lacks_transform:
+        remedy = "Find it with `condor_config_val -v JOB_TRANSFORM_NAMES`, mend it, and run condor_reconfig."
+        yield Finding(
+            "no-transform", "Benchmark jobs are not kept to slow machines", snippets.NO_TRANSFORM, remedy
+        )
 
 
 def results(facts: Facts) -> Verdicts:
@@ -317,7 +326,7 @@ def refusals(facts: Facts) -> Verdicts:
         yield Fine("no refused claims in the StartLog")
 
 
-ALL = (daemon, knobs, results, startd, refusals, hepscore)
+ALL = (daemon, knobs, transform, results, startd, refusals, hepscore)
 
 
 def _shown(value: Scalar) -> str:

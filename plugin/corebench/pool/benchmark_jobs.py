@@ -1,4 +1,4 @@
-"""Keeps MinDecile current in the queued benchmark jobs of this access point.
+"""What MinDecile each queued benchmark job should have. It needs no schedd and no collector.
 
 A threshold is never taken away. With the collector gone or empty, jobs keep the one they have.
 While the pool has several methods, a threshold holds for one of them and shuts out the others.
@@ -6,43 +6,35 @@ While the pool has several methods, a threshold holds for one of them and shuts 
 
 from __future__ import annotations
 
-import time
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+import random
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
-from corebench import Failure
-from corebench.condor import attributes, bindings
-from corebench.condor.ads import references, scalar
+from corebench.condor import attributes
+from corebench.condor.ads import as_number, scalar
 from corebench.condor.attributes import literal
-from corebench.condor.snippets import BENCHMARK_JOB, REASON, THRESHOLD
-from corebench.daemon.service import Alarms
-from corebench.log import Event, Journal
-from corebench.pool.machines import Slot, is_comparable, machines_of, slowest_tenth
+from corebench.condor.snippets import REASON, THRESHOLD, UNRESTRICTED
+from corebench.pool.machines import Slot, is_comparable, machines_of, ranked_scores, slowest_tenth
+from corebench.pool.matching import Matcher, reached, uses_of
 
-WAITING = f"{BENCHMARK_JOB} && (JobStatus == 1 || JobStatus == 5)"
-SCORED = f"DynamicSlot =!= true && {attributes.has_valid_score()}"
-BOOKKEEPING = ("ClusterId", "ProcId", THRESHOLD, REASON)
-FIRST_NAMES = frozenset(
-    name.lower()
-    for name in ("Requirements", "Machine", "Name", attributes.SCORE, attributes.STATUS, attributes.METHOD_ID)
-)
-DEADLINE_S = 300.0
-MIN_REST_S, MAX_REST_S = 5.0, 300.0
-REST_FACTOR = 50  # a pass over a large queue or pool earns a longer rest, so it takes 2 % of the time
+KEPT_WITHIN = 0.01  # a threshold that is off by less is not worth an edit
+MAX_NAMES = 300  # that one owner's jobs refer to, all together
 
 FOUND = "the slowest tenth of the machines that can run this job"
 NO_SCORES = f"no machine in the pool has a valid {attributes.SCORE}"
 NO_MATCH = f"no machine with a valid {attributes.SCORE} meets this job's other requirements"
 NO_COLLECTOR = "the collector does not answer"
+UNREADABLE = "this job's requirements cannot be evaluated"
+TOO_MANY_NAMES = f"this owner's benchmark jobs refer to more than {MAX_NAMES} different attributes"
 
 
 class Threshold(NamedTuple):
     score: float | None  # None leaves the job's as it is
     reason: str
     only_method: str | None = None
+    slowest: float = 0.0  # of the machines that could run the job
 
     @property
     def expression(self) -> str:
@@ -53,105 +45,112 @@ class Threshold(NamedTuple):
         return f"ifThenElse((TARGET.{attributes.METHOD_ID} ?: {method}) == {method}, {self.score!r}, 0)"
 
 
-@dataclass(frozen=True)
-class Pass:
-    names: frozenset[str]  # all that matching needs, so that the next pass asks only once
-    edits: dict[Threshold, int]  # the number of jobs that were given each
+class Job(NamedTuple):
+    id: str
+    owner: str
+    ad: Any
+    threshold: float  # NaN if it has none
+    reason: object
+    problem: str  # why no machine need be asked; usually empty
+
+    def needs(self, new: Threshold) -> bool:
+        """The reason names the method, so a new method is an edit too."""
+        if new.reason != self.reason or new.score is None:
+            return new.reason != self.reason
+        return not (
+            abs(new.score / (self.threshold or -1) - 1) < KEPT_WITHIN and self.threshold >= new.slowest
+        )
 
 
-def update(htcondor: Any, names: frozenset[str]) -> Pass:
-    """Runs in a child of the updater's."""
-    schedd = htcondor.Schedd()
-    known: frozenset[str] = frozenset()
-    slots: list[Any] | None = []
-    jobs = []
-    while known != names:  # expressions refer to attributes, which may be expressions themselves
-        known, jobs = names, schedd.query(WAITING, [*names, *BOOKKEEPING])
-        if not jobs:
-            return Pass(FIRST_NAMES, {})
-        names |= _references(jobs, names)
-        if names == known:
+def read_jobs(ads: Sequence[Any], offered: Collection[str]) -> tuple[list[Job], set[str]]:
+    """With the names that they refer to. `offered` are those that slots refer to."""
+    jobs, names = [], defaultdict[str, frozenset[str]](frozenset)
+    for ad in ads:
+        owner, before, reason = str(scalar(ad, "Owner")), as_number(scalar(ad, THRESHOLD)), scalar(ad, REASON)
+        problem = ""
+        try:
+            own = names[owner] | uses_of(reached(ad, ["requirements", *offered]).values()).names
+            if THRESHOLD.lower() not in uses_of(reached(ad, ["requirements"]).values()).names:
+                problem = UNRESTRICTED
+            elif len(own) > MAX_NAMES:
+                problem = TOO_MANY_NAMES
+            else:
+                names[owner] = own
+        except Exception:  # its class differs between releases
+            problem = UNREADABLE
+        jobs.append(
+            Job(f"{scalar(ad, 'ClusterId')}.{scalar(ad, 'ProcId')}", owner, ad, before, reason, problem)
+        )
+    return jobs, set().union(*names.values())
+
+
+class Offers:
+    """The pool's scored slots. Changes the ads that it is given, which are None if the collector is away."""
+
+    def __init__(self, ads: Sequence[Any] | None, names: Collection[str]) -> None:
+        self._slots = [slot for ad in ads or () if (slot := Slot(_emptied(ad, names))).machine.score]
+        self._methods = {slot.machine.method for slot in self._slots}
+        self._why_not = NO_COLLECTOR if ads is None else NO_MATCH if self._slots else NO_SCORES
+        # The status differs everywhere, and refers only to the time.
+        self.matcher = Matcher([slot.ad for slot in self._slots], names, [attributes.STATUS.lower()])
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def decide(self, jobs: Sequence[Job], has_time: Callable[[], bool]) -> list[tuple[Job, Threshold]]:
+        """Owners take turns, and those with the most work are left with undecided jobs. Changes the ads."""
+        by_owner: dict[str, list[Job]] = defaultdict(list)
+        found = [(job, Threshold(None, job.problem)) for job in jobs if job.problem]
+        for job in jobs:
+            if not job.problem:
+                job.ad[THRESHOLD], job.ad[REASON] = attributes.INT32_MAX, ""
+                by_owner[job.owner].append(job)
+        turns = deque(self._work(own, found) for own in by_owner.values())
+        while turns and has_time():
+            if next(work := turns.popleft(), False):
+                turns.append(work)
+        return found
+
+    def _work(self, jobs: Sequence[Job], found: list[tuple[Job, Threshold]]) -> Iterator[bool]:
+        """Yields after each small piece."""
+        job_of = {id(job.ad): job for job in jobs}
+        families = self.matcher.families([job.ad for job in jobs])
+        known: dict[str, Threshold] = {}
+        for family in random.sample(families, len(families)):  # so that none is always the last
+            members, by_slot = [job_of[id(ad)] for ad, _ in family], []
             try:
-                totals = [f"TotalSlot{name}" for name in _resources(names)]
-                slots = htcondor.Collector().query(
-                    htcondor.AdType.Startd, SCORED, [*names, *totals, "PartitionableSlot"]
-                )
+                for row in self.matcher.matches(family):
+                    by_slot.append(row)
+                    yield True
             except Exception:  # its class differs between releases
-                slots = None
-            names |= _references(slots or (), names)
-    changes = decide(jobs, slots, names)
-    for threshold, ids in changes.items():
-        if threshold.score is not None:
-            schedd.edit(ids, THRESHOLD, threshold.expression)
-        schedd.edit(ids, REASON, htcondor.classad.quote(threshold.reason))
-    return Pass(names, {change: len(ids) for change, ids in changes.items()})
+                found += ((job, Threshold(None, UNREADABLE)) for job in members)
+                continue
+            every = "".join(by_slot)
+            for place in random.sample(range(len(members)), len(members)):
+                if (fitting := every[place :: len(members)]) not in known:
+                    known[fitting] = self._threshold(list(compress(self._slots, map("1".__eq__, fitting))))
+                    yield True
+                found.append((members[place], known[fitting]))
+
+    def _threshold(self, slots: Sequence[Slot]) -> Threshold:
+        """What `pool` reports as MinDecile, for the machines that could run the job."""
+        tenth, method = slowest_tenth(machines := machines_of(slots))
+        if tenth is None:
+            return Threshold(None, self._why_not)
+        slowest = ranked_scores(machines, method)[0]
+        if method is None or all(is_comparable(own, method) for own in self._methods):
+            return Threshold(tenth, FOUND, None, slowest)
+        return Threshold(tenth, f"{FOUND}, among those scored by method {method}", method, slowest)
 
 
-def decide(
-    jobs: Sequence[Any], slots: Sequence[Any] | None, names: frozenset[str]
-) -> dict[Threshold, list[str]]:
-    """The ids of the jobs to edit, by their new threshold. Changes the ads that it is given."""
-    scored = [slot for ad in slots or () if (slot := Slot(_emptied(ad, names))).machine.score]
-    methods = {slot.machine.method for slot in scored}
-    why_not = NO_COLLECTOR if slots is None else NO_MATCH if scored else NO_SCORES
-    verdicts: dict[tuple[str, ...], Threshold] = {}
-    changes = defaultdict(list)
-    for job in jobs:
-        before, reason = scalar(job, THRESHOLD), scalar(job, REASON)
-        job[THRESHOLD], job[REASON] = attributes.INT32_MAX, ""
-        alike = tuple(str(job.lookup(name)) if name in job else "" for name in names)
-        if alike not in verdicts:
-            verdicts[alike] = _threshold(job, scored, methods) or Threshold(None, why_not)
-        verdict = verdicts[alike]
-        if verdict.score not in (before, None) or verdict.reason != reason:  # the reason names the method
-            changes[verdict].append(f"{job['ClusterId']}.{job['ProcId']}")
-    return changes
-
-
-def _threshold(job: Any, slots: Sequence[Slot], methods: set[str | None]) -> Threshold | None:
-    """What `pool` reports as MinDecile, for the machines that could run the job."""
-    tenth, method = slowest_tenth(machines_of(slots, job.symmetricMatch))
-    if tenth is None:
-        return None
-    if method is None or all(is_comparable(own, method) for own in methods):
-        return Threshold(tenth, FOUND)
-    return Threshold(tenth, f"{FOUND}, among those scored by method {method}", method)
-
-
-def _emptied(slot: Any, names: frozenset[str]) -> Any:
+def _emptied(slot: Any, names: Collection[str]) -> Any:
     """A partitionable slot with its jobs gone: a busy big machine is still a big machine."""
     if scalar(slot, "PartitionableSlot") is True:
-        for name in _resources(names):
+        for name in resources(names):
             if (total := scalar(slot, f"TotalSlot{name}")) is not None:
                 slot[name] = total
     return slot
 
 
-def _resources(names: frozenset[str]) -> list[str]:
+def resources(names: Collection[str]) -> list[str]:
     return [name for name in names if f"request{name}" in names or name in ("cpus", "memory", "disk")]
-
-
-def _references(ads: Iterable[Any], names: frozenset[str]) -> set[str]:
-    wanted = names - {
-        attributes.STATUS.lower(),
-        "machine",
-        "name",
-    }  # these differ everywhere, and refer to nothing
-    distinct = {str(found := ad.lookup(name)): found for ad in ads for name in ad if name.lower() in wanted}
-    return {name for each in distinct.values() for _, name in references(each)}
-
-
-def run_updater(alarms: Alarms, journal: Journal) -> None:
-    names = FIRST_NAMES
-    while True:
-        start = time.monotonic()
-        try:
-            done = bindings.call("update benchmark jobs", partial(update, names=names), DEADLINE_S)
-            names = done.names
-            for (value, reason, _), jobs in done.edits.items():
-                what = "not found" if value is None else f"set to {value}"
-                message = f"{THRESHOLD} {what} for {jobs} job(s): {reason}"
-                journal.log(Event.THRESHOLD, message, score=value, reason=reason)
-        except Failure as failure:
-            journal.log_once(Event.CONDOR_TROUBLE, str(failure))
-        alarms.sleep(min(max(REST_FACTOR * (time.monotonic() - start), MIN_REST_S), MAX_REST_S))

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
-from corebench.condor.ads import as_number, as_scalar, expression, file_constraint, positive, scalar
+from corebench.condor.ads import as_number, as_scalar, expression, load_functions, positive, scalar
 from corebench.text import MAX_TIME, plain
 
 DEADLINE_S = 300.0
 MAX_METHOD_BYTES = 20
+IDENTITY = ("Machine", "Name")
 NAMES = (
-    *("Machine", "Name", "MyType", "DynamicSlot", "TotalCpus", "DetectedCpus", "KFlops"),
+    *IDENTITY,
+    *("MyType", "DynamicSlot", "TotalCpus", "DetectedCpus", "KFlops"),
     *(attributes.SCORE, attributes.STATUS, attributes.HEALTHY, attributes.HEALTH_REASON),
     *(attributes.THREADS, attributes.CORES, attributes.KINDS, attributes.LOAD_MEASURED, attributes.METHOD_ID),
-    *(attributes.MODEL, attributes.CHANGE, attributes.CHANGE_TIME, attributes.CHANGE_REASON),
+    *(
+        attributes.PEAK_SCORE,
+        attributes.MODEL,
+        attributes.CHANGE,
+        attributes.CHANGE_TIME,
+        attributes.CHANGE_REASON,
+    ),
 )
 FIRST_SLOTS = "DynamicSlot =!= true && (SlotID > 1) =!= true"  # every slot repeats what we read
 
@@ -29,6 +37,7 @@ class Machine(NamedTuple):
     score: float | None  # None unless it is valid and current
     method: str | None
     slowest_kind: float | None  # under load
+    peak_score: float | None
     cpus: float
     status: str | None
     model: str | None
@@ -66,27 +75,36 @@ def from_collector(pool: str | None, constraint: str | None) -> list[Machine]:
     return bindings.call(f"query the collector{f' at {pool}' if pool else ''}", query, DEADLINE_S)
 
 
-def from_file(path: Path, constraint: str | None) -> list[Machine]:
-    slots = map(_as_of_its_time, _saved_slots(path, None if constraint else (*NAMES, "LastHeardFrom")))
-    return machines_of(map(Slot, slots), file_constraint(constraint))
+def from_files(paths: Sequence[Path], constraint: str | None) -> list[Machine]:
+    if constraint is not None:
+        constraint = str(expression(constraint, "--constraint"))
+        load_functions()
+    return machines_of(map(Slot, map(_as_of_its_time, _saved_slots(paths, constraint))))
 
 
-def _saved_slots(path: Path, names: Collection[str] | None) -> Iterator[Any]:
+def _saved_slots(paths: Sequence[Path], constraint: str | None) -> Iterator[Any]:
     """Passes over other daemons' ads, unless there is nothing else."""
-    from corebench.condor import adfile
+    from corebench.condor import adfile, adtable
 
-    other, found = None, False
-    for number, ad in enumerate(adfile.read_ads(path, names), 1):
-        kind = str(scalar(ad, "MyType") or "Machine")
-        if kind.lower() not in ("machine", "slot"):
-            other = kind[:40]
-        elif not host_of(ad):
-            raise BadInput(f"{path}: ad {number} has no Machine or Name; is it whole, and condor_status's?")
-        else:
-            found = True
-            yield ad
+    other, found, names = None, False, frozenset([*NAMES, "LastHeardFrom"])
+    for table in adfile.from_files(paths):
+        chosen = table.satisfy(constraint) if constraint else [True] * table.size
+        for row, kind in enumerate(table.texts("MyType")):
+            if kind.lower() not in ("", "machine", "slot"):
+                other = f"{table.source(row)} holds {kind:.40} ads"
+                continue
+            try:
+                ad, found = adtable.as_ad(table.row(row, names)), True
+            except BadInput as error:
+                raise BadInput(f"{table.source(row)}: an ad {error}") from None
+            if not host_of(ad):
+                raise BadInput(
+                    f"{table.source(row)}: an ad has no Machine or Name; is it whole, and condor_status's?"
+                )
+            if chosen[row]:
+                yield ad
     if other and not found:
-        raise BadInput(f"{path} holds {other} ads, not machines'; write it with condor_status -long")
+        raise BadInput(f"{other}, not machines'; write it with condor_status -long")
 
 
 def _as_of_its_time(ad: Any) -> Any:
@@ -191,6 +209,7 @@ def _machine(host: str, ad: Any) -> Machine:
         score=score,
         method=method_named(scalar(ad, attributes.METHOD_ID)),
         slowest_kind=min([score, *filter(None, loaded)]) if score else None,
+        peak_score=positive(scalar(ad, attributes.PEAK_SCORE)) if score else None,
         cpus=min(positive(scalar(ad, "TotalCpus")) or 0, attributes.INT32_MAX),
         status=None if status is None else str(status).lower(),
         model=model if isinstance(model, str) else None,
