@@ -8,7 +8,7 @@ VERSION = $(shell $(GENERATE) version)
 PYTEST := -m pytest -p no:cacheprovider
 
 .PHONY: run test lint demo test-system test-versions test-packages test-guest install-command install deb rpm clean FORCE
-.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-updater bench-daemon bench-commands calibrate
+.PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-updater bench-validate bench-daemon bench-commands calibrate
 
 run: $(VENV)/.run
 	@$(VENV)/bin/condor_corebench run
@@ -50,6 +50,9 @@ bench: bench-tools
 
 bench-validity bench-records: bench-%: build/db12
 	RECORDS="$(or $(RECORDS),$(wildcard ../shared/cpus))" tests/sandbox env PYTHONPATH=plugin python3 -m benchmarks.$* $(MINUTES)
+
+bench-validate: $(VENV)/.test
+	$(VENV)/bin/python -m benchmarks.site_jobs
 
 bench-simulation: $(VENV)/.test
 	$(VENV)/bin/python -m benchmarks.simulate $(PARTS)

@@ -42,6 +42,7 @@ OF_NODE = {
 OF_POOL = {
     "pool_machines": "Machines in the collector",
     "pool_scored_machines": "Machines with a valid score",
+    "pool_provisional_machines": "Those of them whose score is provisional",
     "pool_cpus": "CPUs of the machines with a valid score",
     "pool_capacity_cores": "What those CPUs are worth, in reference cores",
     "pool_min_decile_score": "MinDecile: the score that the slowest tenth of the machines do not exceed",
@@ -89,6 +90,7 @@ def of_pool(report: Report) -> str:
 def _pool_series(report: Report) -> Iterator[Series]:
     yield "pool_machines", {}, report.seen
     yield "pool_scored_machines", {}, report.machines
+    yield "pool_provisional_machines", {}, report.provisional
     yield "pool_cpus", {}, report.cpus
     yield "pool_capacity_cores", {}, report.capacity
     yield "pool_min_decile_score", {"method": report.method}, report.min_decile

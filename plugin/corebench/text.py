@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import textwrap
 import time
@@ -53,6 +54,13 @@ def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     pads = [str.rjust if header[:1] == ">" else str.ljust for header in headers]
     return "\n".join(
         "  ".join(pad(cell, width) for cell, pad, width in zip(line, pads, widths)).rstrip() for line in lines
+    )
+
+
+def short_model(name: str, limit: int) -> str:
+    """A CPU's name for a narrow column: without the words that all its maker's have."""
+    return plain(
+        name if len(name) <= limit else re.sub(r"\((R|TM)\)| CPU| \d+-Core| Processor| @.*", "", name), limit
     )
 
 

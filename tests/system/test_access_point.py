@@ -182,6 +182,28 @@ def test_each_kind_of_real_job_here_and_from_another_schedd(pool):
         assert [[row[3], row[6]] for row in rows if "alice" in row] == cells
 
 
+def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
+    """Two slots pose as two models, and a job does twice the work in one of them."""
+    slots = "NUM_CPUS = 2\nNUM_SLOTS = 2\nSTARTD_ATTRS = $(STARTD_ATTRS) CoreBenchModel\n"
+    slots += 'SLOT1_CoreBenchModel = "Quick"\nSLOT2_CoreBenchModel = "Slow"\nPID_SNAPSHOT_INTERVAL = 1\n'
+    access_point(pool, slots + "use FEATURE : StaticSlots")
+    work = script(
+        "/usr/local/bin/busy", 'exec python3 -c "import time\nwhile time.process_time() < $1: pass"'
+    )
+    for model, seconds in (("Quick", 11), ("Slow", 22)):
+        where = f'requirements = CoreBenchModel == "{model}"'
+        pool.submit(f"executable = {work}\narguments = {seconds}\nbatch_name = like\n{where}")
+    until(lambda: len(sh("condor_history", "-af", "ClusterId").split()) == 2, 90, pause=3)
+    found = report("validate")
+    print(sh(COMMAND, "validate"))
+    assert (found["compared"], found["sets"], found["method"]) == (2, 1, METHOD)
+    assert {(each["model"], each["by_score"], each["by_kflops"]) for each in found["models"]} == {
+        ("Quick", 1, 1),
+        ("Slow", 1, 1),
+    }
+    assert found["models"][1]["score_verdict"] == "cannot tell"
+
+
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
     # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
     fresh = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\n"

@@ -108,9 +108,19 @@ def test_cores_that_htcondor_miscounts(pool, tmp_path):
     ):
         pool.start(stock() + "COUNT_HYPERTHREAD_CPUS = false")
         assert f"`NUM_CPUS = {count}`" in diagnosed("cpu-count")["cpu-count"]
+        until(lambda: "Miscounted" in sh(COMMAND, "pool"))
         pool.stop()
         pool.start(stock() + f"COUNT_HYPERTHREAD_CPUS = false\nNUM_CPUS = {count}")
         diagnosed()
+
+
+def test_a_share_that_somebody_chose_is_no_miscount_for_doctor_or_pool(pool, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as a glidein inherits it
+    pool.start(stock()).scored()
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert pool.slot("TotalCpus") == {"TotalCpus": 1}
+    diagnosed()
+    sh(COMMAND, "pool", "--check")
 
 
 def test_a_collector_that_lacks_the_scores_and_a_daemon_that_turns_stale(pool):
@@ -200,6 +210,37 @@ def test_memory_that_was_faster_before_a_reboot(pool):
     assert "MB/s" in diagnosed("memory", seconds=60)["memory"]
     assert "memory bandwidth" in sh(COMMAND, "status", check=False)
     assert pool.direct("CoreBenchHealthy") == {"CoreBenchHealthy": True}
+
+
+@pytest.mark.parametrize(
+    ("counting", "offered"),
+    [("", 8), ("COUNT_HYPERTHREAD_CPUS = false", 4), ("NUM_CPUS = 2 * $(DETECTED_CPUS)", 16)],
+)
+def test_a_full_node_accounts_for_its_hepscore_however_its_cpus_are_counted(
+    pool, tmp_path, counting, offered
+):
+    records = "".join(
+        f"processor : {n}\nphysical id : 0\ncore id : {n // 2}\nflags : ht\n\n" for n in range(8)
+    )
+    fakes.write(tmp_path, {"cpuinfo": records, "report.json": json.dumps(fakes.hepscore_report(100.0, 8))})
+    tree = fakes.sysfs(tmp_path, fakes.cores(4, 2)) / "sys/devices/system/cpu"
+    with mounted(tree, "/sys/devices/system/cpu"), mounted(tmp_path / "cpuinfo", "/proc/cpuinfo"):
+        pool.start(
+            f"{stock()}{counting}\nCOREBENCH_PUBLISH_HEPSCORE = true\n{sh(COMMAND, 'config', '--schedd')}"
+        )
+        sh(COMMAND, "hepscore", tmp_path / "report.json")
+        pool.reconfigure("")
+        until(lambda: pool.slot("ApelSpecs.HEPscore23")["ApelSpecs.HEPscore23"])
+        cluster = pool.submit(f"{SLEEPER}\nrequest_cpus = {offered}")
+        pool.running(cluster)
+        factor = "CpusProvisioned * MachineAttrApelSpecs0.HEPscore23"  # as a CE takes it
+        assert until(lambda: pool.jobs(cluster, factor)[0][factor]) == 100
+        assert f"With its {offered} CPUs in use, this node accounts for 100 HEP" in sh(COMMAND, "hepscore")
+        pool.reconfigure("ApelScaling = 1.5\nSTARTD_ATTRS = ApelScaling")
+        until(lambda: pool.direct("ApelSpecs", "HEPSPEC") == {"ApelSpecs": None, "HEPSPEC": 100})
+        shown = json.loads(sh(COMMAND, "hepscore", "--json"))
+        assert (shown["published"], shown["full_node"]) == ({"HEPSPEC": 100}, None)
+        assert "ApelScaling" in shown["withheld"]["ApelSpecs"] and "site's own ApelScaling" in pool.log()
 
 
 def test_an_official_score_reaches_a_job_and_its_drift_is_noticed(pool, tmp_path):

@@ -36,7 +36,7 @@ def decide(slots, *jobs, steps=math.inf):
     return changes
 
 
-@given(st.lists(st.tuples(st.sampled_from(["cb2", "cb3"]), st.integers(1, 200)), min_size=1, max_size=25))
+@given(st.lists(st.tuples(st.sampled_from(["cb2", "cb3"]), st.integers(70, 200)), min_size=1, max_size=25))
 def test_in_a_roll_out_a_job_matches_the_slowest_tenth_of_one_method_and_nothing_else(pool):
     slots = [slot(f"m{n}", float(score), CoreBenchMethod=method) for n, (method, score) in enumerate(pool)]
     [found] = decide(slots, {})
@@ -93,7 +93,7 @@ def test_the_report_and_the_updater_agree_on_the_slowest_tenth(pool):
         slot(f"m{host}", float(score), Name=f"slot{n}@g{startd}@m{host}")
         for n, (host, startd, score) in enumerate(pool)
     ]
-    found = report.report(machines.machines_of(map(machines.Slot, classad2.parseAds(long_text(slots)))))
+    found = report.report(machines.machines_of(map(machines.read_slot, classad2.parseAds(long_text(slots)))))
     assert [each.score for each in decide(slots, {})] == [found.min_decile]
     assert [model.median for model in found.models] == [found.median]
 

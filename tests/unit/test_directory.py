@@ -216,7 +216,7 @@ def test_a_newer_format_is_not_for_us_to_write(path):
 def test_other_hardware_inherits_nothing(path):
     loaded = load(path, "clone")
     assert loaded.history == History()
-    assert "not on 'clone'" in loaded.problem
+    assert "the host name was 'host' and is 'clone'" in loaded.problem
 
 
 def test_one_owner_at_a_time(path):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corebench.condor.ads import names_in
+from corebench.condor.ads import references
 from corebench.condor.policy import clauses
 from corebench.condor.snippets import HEALTH_CLAUSE
 from corebench.doctor.facts import blockers, recent_denials
@@ -34,7 +34,7 @@ EXPRESSIONS = st.recursive(
     ],
 )
 def test_what_an_expression_refers_to(text, names):
-    assert names_in([text]) == names
+    assert {name for _, name in references(classad2.ExprTree(text))} == names
 
 
 @given(EXPRESSIONS)

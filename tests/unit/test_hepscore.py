@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from corebench import BadInput, Failure, hepscore
 from corebench.doctor import checks
 from corebench.doctor.checks import Finding, Unknown
 from corebench.hepscore import Imported
+from corebench.machine.cgroups import Limits
 from corebench.machine.sysfs import HOST
 from corebench.machine.topology import read_topology
 from corebench.measure.score import METHOD
@@ -17,7 +19,8 @@ from tests import fakes
 from tests.commands import corebench, corebench_json
 from tests.fakes import cores, hepscore_report
 
-BIG = fakes.node(cores(128, 2)).topology
+NODE = fakes.node(cores(128, 2))
+BIG = NODE.topology
 
 
 def accept(document, encoding="utf-8"):
@@ -27,11 +30,45 @@ def accept(document, encoding="utf-8"):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"used": 256}, {"name": "HEPscore23Beta"}, {"cpus": "256", "model": " test  CPU"}]
+    "changes",
+    [{}, {"used": 256}, {"used": 128}, {"name": "HEPscore23Beta"}, {"cpus": "256", "model": " test  CPU"}],
 )
 def test_2972_on_256_threads(changes):
     report = accept(hepscore_report(**changes), "utf-8-sig")
-    assert Imported(report.score, report.cpus, "", None).per_cpu == 11.61
+    assert (report.score, report.cpus) == (2972, 256)
+
+
+def test_reports_with_smt_switched_off_and_from_older_suites():
+    document = hepscore_report(cpus=256, threads=1, name=None)
+    document["host"]["HW"]["CPU"]["Online_CPUs_list"] = "0-127"
+    document["suite"]["flags"]["mp_num"] = 128
+    document["profiles"]["hepscore"]["app_info"] = {"name": "HEPscore23"}
+    report = hepscore.parse_report(json.dumps(document).encode())
+    hepscore.check(report, fakes.node(cores(128)).topology)
+    assert report.cpus == 128
+
+
+@pytest.mark.parametrize(
+    ("offered", "usable", "per_cpu"),
+    [
+        (256, 256, 11.61),
+        (128, 256, 23.22),
+        (512, 256, 5.805),
+        (120, 256, 23.22),
+        (8, 256, 11.61),
+        (128, 128, 11.61),
+    ],
+)
+def test_a_full_node_accounts_for_its_score_and_a_share_for_its_part(offered, usable, per_cpu):
+    node = replace(NODE, limits=Limits(frozenset(range(usable))))
+    assert hepscore.accounting(Imported(2972.0, 256, "", None), node, "", offered, True).per_cpu == per_cpu
+
+
+def test_a_new_machine_id_alone_withdraws_nothing():
+    imported = Imported(2972.0, 256, "n1|aaaa||Test CPU|256 CPUs", None)
+    assert not imported.misfit("n1|bbbb||Test CPU|256 CPUs", BIG)
+    assert "the CPU model was 'Test CPU' and is 'New'" in imported.misfit("n1|bbbb||New|256 CPUs", BIG)
+    assert "and 2 are online" in imported.misfit(imported.hardware, fakes.node(cores(2)).topology)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +110,10 @@ def test_the_command_imports_and_a_refusal_loses_nothing(tmp_path):
     state = ("--state-dir", tmp_path / "state")
     assert corebench_json("hepscore", path, *state)["per_cpu"] == 20
     assert hepscore.load(state[1]).method == METHOD
+    assert (
+        "Withheld:  HEPSPEC, as COREBENCH_PUBLISH_HEPSCORE is not true."
+        in corebench("hepscore", *state).stdout
+    )
     path.write_text(json.dumps(report)[:50])
     assert "cut off" in corebench("hepscore", path, *state, status=2).stderr
     path.write_text('{"score": 5}')
@@ -87,7 +128,7 @@ def test_an_import_outlasts_our_method_whose_change_is_no_drift(tmp_path, stored
     figures = {"score": 40.0, "cpus": 2, "hardware": "host", "peak_score": 100.0}
     (tmp_path / "hepscore.json").write_text(json.dumps({**stored, **figures}))
     imported, node = hepscore.load(tmp_path), fakes.node(cores(2))
-    assert (imported.per_cpu, imported.fits("host", node.topology)) == (20, True)
+    assert (imported.score, imported.misfit("host", node.topology)) == (40, "")
     scores = scores_of(fakes.history_of(node, fakes.result(1, [0], 70)), node, 2)
     facts = SimpleNamespace(
         imported=imported, hardware="host", state=SimpleNamespace(node=node, scores=scores)

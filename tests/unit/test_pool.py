@@ -102,6 +102,7 @@ def test_the_machines_that_need_a_look(dump):
     ]
     assert {(each.machine, each.kind) for each in summary(dump(ads)).attention} == {
         *[("slow", "slow"), ("ill", "unhealthy"), ("gone", "stale"), ("half", "miscounted")],
+        *[("half", "more cores"), ("half", "other SMT state")],
         *[("bare", "not running us"), ("bare", "invalid KFlops")],
     }
 
@@ -194,7 +195,7 @@ def test_a_cut_in_the_last_ad_is_noticed(dump, write):
         ('{"name": 5, "x": 1}\n[1]', "not a list of ads"),
         (long_text(TEN).replace("\n\n", "\n"), "twice"),
         (long_text(TEN).replace("\n", "\n\n"), "no Machine or Name"),
-        (f"Machine = {'(' * 50000}\n\n", "brackets"),
+        (f'Machine = "m"\nKFlops = {"(" * 50000}\n\n', "brackets"),
         ('[{"Machine": ' + "[" * 50000, "too deep"),
     ],
     ids=range(9),

@@ -101,8 +101,10 @@ def test_imports_point_down_only(layer):
     assert [(path.name, name) for path in paths for name in imports(path) if name.startswith(forbidden)] == []
 
 
-def test_only_the_kernels_load_numpy():
-    assert [path.name for path in SOURCE.rglob("*.py") if "numpy" in imports(path)] == ["kernels.py"]
+def test_the_daemon_and_the_updater_load_neither_numpy_nor_the_bindings():
+    code = "import sys, corebench.daemon.loop, corebench.pool.updater; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "htcondor2", "classad2", "logging"}.intersection(loaded)
 
 
 def test_the_manual_page_is_made_with_no_dependency_installed():

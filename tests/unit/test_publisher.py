@@ -13,14 +13,14 @@ from corebench.condor.knobs import Stock
 from corebench.condor.startd import Slots
 from corebench.daemon import publisher
 from corebench.daemon.publisher import HEPSCORE_TAG, STOCK_TAG, TAG, Call, has_moved
-from corebench.hepscore import Imported
+from corebench.hepscore import Accounting
 from corebench.state.status import Status
 from tests import fakes
 from tests.unit.test_attributes import NODE, ad_for
 
 EPOCH = 2_000_000
 VALUES = ad_for(97.4).values
-IMPORTED = Imported(2972.0, 256, "host", None)
+IMPORTED = Accounting(2972.0, 11.61, "")
 BOTH = {"KFlops", "Mips"}
 
 
@@ -124,6 +124,8 @@ def test_going_from_replace_to_repair_uncovers_the_valid_figure(restart):
         (set(), [], {"HEPSPEC", "ApelSpecs"}),
         ({"HEPSPEC"}, [], {"ApelSpecs"}),
         (set(), ["apelspecs"], {"HEPSPEC"}),
+        ({"ApelScaling"}, [], {"HEPSPEC"}),
+        (set(), ["apelscaling"], {"HEPSPEC"}),
     ],
 )
 def test_an_import_never_overrides_the_site_and_is_withdrawn(site, attrs, published):

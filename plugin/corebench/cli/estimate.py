@@ -53,7 +53,7 @@ def estimate_command(arguments: argparse.Namespace) -> int:
         if (cluster, proc) not in found_ids and (proc is not None or cluster not in dict(found_ids)):
             where = ", ".join(map(str, arguments.ads or ["the queue or the history"]))
             raise Failure(f"job {text} is not in {where}")
-    found = estimate.estimate(*estimate.trials_of(jobs), options.machines(arguments))
+    found = estimate.estimate(*estimate.trials_of(jobs), options.machines(arguments, with_kinds=True))
     if arguments.json:
         document = {**vars(found.trial), **vars(found), "allowed_execute_duration": found.max_runtime_s}
         del document["trial"]

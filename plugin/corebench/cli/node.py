@@ -1,4 +1,4 @@
-"""The commands that use a node's state directory: `status`, `remeasure`, `accept` and `hepscore`."""
+"""The commands that use a node's state directory: `status`, `remeasure` and `accept`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import json
 import time
 from pathlib import Path
 
-from corebench import BadInput, Failure, hepscore, metrics
+from corebench import Failure, metrics
 from corebench.cli import options
 from corebench.cli.cores import describe_cores, show_node
 from corebench.condor import attributes
-from corebench.machine.node import host_name, identity
+from corebench.machine.node import host_name
 from corebench.machine.sysfs import HOST
-from corebench.machine.topology import read_topology
 from corebench.measure.score import METHOD
 from corebench.state import directory, health, requests
 from corebench.state.history import latest_by_core
@@ -119,44 +118,3 @@ def _ask(path: Path, request: requests.Request) -> None:
     if notice and notice.host != host_name():
         raise Failure(directory.shared_with(notice.host, path))
     requests.send(path, request)
-
-
-def hepscore_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "report", nargs="?", type=Path, metavar="REPORT", help="hep-benchmark-suite's bmkrun_report.json"
-    )
-    options.add_state_dir(parser)
-    options.add_json(parser)
-
-
-def hepscore_command(arguments: argparse.Namespace) -> int:
-    """Import an official HEPScore23 result for this machine, or show the imported one.
-    It is published, as HEPSPEC and ApelSpecs, only with
-    COREBENCH_PUBLISH_HEPSCORE = true, and never over the site's own values."""
-    report = _read(arguments.report) if arguments.report else None
-    path = options.state_dir(arguments)
-    if report:
-        state = read_state(HOST, path)
-        peak = state.scores.peak.score if state.scores and not state.scores.provisional else None
-        hepscore.save(path, hepscore.Imported(report.score, report.cpus, identity(state.node), peak))
-    imported = hepscore.load(path)
-    if imported is None:
-        raise Failure(f"no HEPScore23 result is imported in {path}")
-    if arguments.json:
-        print(json.dumps({"score": imported.score, "cpus": imported.cpus, "per_cpu": imported.per_cpu}))
-    else:
-        print(f"HEPScore23 {imported.score:g} on {imported.cpus} CPUs: {imported.per_cpu:.2f} per CPU.")
-        print("The daemon publishes it while COREBENCH_PUBLISH_HEPSCORE is true.")
-    return 0
-
-
-def _read(path: Path) -> hepscore.Report:
-    try:
-        with open(path, "rb") as file:
-            report = hepscore.parse_report(file.read(hepscore.MAX_BYTES + 1))
-        hepscore.check(report, read_topology(HOST))
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except (BadInput, Failure) as error:
-        raise type(error)(f"{path} is refused: {error}") from None
-    return report

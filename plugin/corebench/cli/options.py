@@ -41,12 +41,12 @@ def add_machines(parser: argparse.ArgumentParser, file_option: str) -> None:
     )
 
 
-def machines(arguments: argparse.Namespace) -> list[Machine]:
+def machines(arguments: argparse.Namespace, with_kinds: bool = False) -> list[Machine]:
     from corebench.pool import machines
 
     if arguments.slots:
         return machines.from_files(arguments.slots, arguments.constraint)
-    return machines.from_collector(arguments.pool, arguments.constraint)
+    return machines.from_collector(arguments.pool, arguments.constraint, with_kinds)
 
 
 def add_paths(parser: argparse._ActionsContainer, option: str, name: str, tools: str) -> None:

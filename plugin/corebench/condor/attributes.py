@@ -76,6 +76,7 @@ METHOD_ID, HEALTHY, HEALTH_REASON = "CoreBenchMethod", "CoreBenchHealthy", "Core
 MODEL, MEMORY = "CoreBenchModel", "CoreBenchMemoryMBps"
 CHANGE, CHANGE_TIME, CHANGE_REASON = "CoreBenchChange", "CoreBenchChangeTime", "CoreBenchChangeReason"
 STOCK, REPLACED = {"KFlops": KFLOPS, "Mips": MIPS}, "CoreBenchReplaced"
+RIGHT_CPUS, APEL_SCALING = "CoreBenchRightCpus", "ApelScaling"
 HEPSPEC, APEL_SPECS, IMPORTED = "HEPSPEC", "ApelSpecs", "CoreBenchImported"
 
 
@@ -136,6 +137,7 @@ def build(
         CORES: len(topology.cores),
         PACKAGES: len(topology.packages) if topology.packages else None,
         USABLE_CPUS: node.usable_count,
+        RIGHT_CPUS: None,  # known only under a startd
         KINDS: [describe(kind) for kind in topology.kinds[:MAX_KINDS]],
         STATUS: status.value,
         LAST_RUN: scores.last_run if scores else None,

@@ -13,14 +13,22 @@ from typing import Any
 from corebench import Failure
 from corebench.condor import attributes, bindings
 from corebench.condor.ads import Scalar, positive, scalar
-from corebench.condor.attributes import APEL_SPECS, HEPSPEC, IMPORTED, METHOD_ID, REPLACED, STOCK
+from corebench.condor.attributes import (
+    APEL_SCALING,
+    APEL_SPECS,
+    HEPSPEC,
+    IMPORTED,
+    METHOD_ID,
+    REPLACED,
+    STOCK,
+)
 from corebench.condor.config import Config
 from corebench.machine.sysfs import read
 from corebench.measure.score import METHOD
 from corebench.text import plain
 
 DEADLINE_S = 4.0
-HEPSCORE = (HEPSPEC, APEL_SPECS)
+HEPSCORE = (HEPSPEC, APEL_SPECS, APEL_SCALING)
 UPDATE_TOOL = "condor_update_machine_ad"
 
 
@@ -31,9 +39,13 @@ class Slots:
     replaced: frozenset[str]
     benchmarking: bool
     benchmarked: bool
-    hepscore: frozenset[str] = frozenset()  # which of HEPSPEC and ApelSpecs it has
+    hepscore: frozenset[str] = frozenset()  # which of the names for accounting it has
     imported: frozenset[str] = frozenset()  # which of those are ours
     configured: float = 0.0
+
+    @property
+    def sites_own(self) -> set[str]:
+        return {name.lower() for name in self.hepscore - self.imported}
 
 
 def address(config: Config) -> str:

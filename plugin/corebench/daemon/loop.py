@@ -25,7 +25,8 @@ from corebench.daemon.publisher import Call, Values
 from corebench.daemon.service import STDOUT, Alarms, Stop
 from corebench.daemon.step import Machine, log_change, log_health, log_run, step
 from corebench.log import Event, Journal
-from corebench.machine.node import Node, describe_usable, host_name, identity, read_node
+from corebench.machine import cpuinfo
+from corebench.machine.node import Node, describe_usable, host_name, identity, read_node, right_cpus
 from corebench.machine.sysfs import brief_list, format_list
 from corebench.measure.score import METHOD
 from corebench.process import shrink, started_s
@@ -71,7 +72,8 @@ class Daemon:
         self._published = publisher.Published(time.monotonic())
         self._values: Values = {}
         self._metrics = MetricsFile(journal)
-        self._imported: hepscore.Imported | None = None
+        self._imported: hepscore.Accounting | None = None
+        self._stock_count: cpuinfo.Count | None = None
         self._built_from: object = None
         self._failure = self._crash = ""
         self._stale_after_s = 0
@@ -141,6 +143,8 @@ class Daemon:
         old, node = self._node, read_node(self._root, self._node)
         self._store.refresh(self._store.hardware if node is old else identity(node))
         self._node = node
+        if old is None or node.topology is not old.topology:
+            self._stock_count = cpuinfo.stock_count(cpuinfo.read_records(self._root))
         if old is None and not self._crash:
             self._agenda = self._resumed(node)
         if old and (node.usable, node.usable_count) != (old.usable, old.usable_count):
@@ -171,7 +175,12 @@ class Daemon:
         if self._stale_after_s and time.monotonic() > self._published.started + CATCH_UP_S:
             cause = too_old(self._stale_after_s, self._agenda.waiting_for)
             self._journal.log_once(Event.FAILED, f"Stale: {cause}", about=Status.STALE)
-        facts = history, node, offered, self._stale_after_s
+        threads, slots = self._config.count_threads, self._published.slots
+        by_stock = self._stock_count.cpus(threads) if self._stock_count else None
+        right = self._values.get(attributes.RIGHT_CPUS)  # the last daemon's, until the startd has answered
+        if slots and slots.cpus:
+            right = right_cpus(node, slots.cpus, by_stock, threads)
+        facts = history, node, offered, self._stale_after_s, right
         if facts == self._built_from:  # the scores take milliseconds on a large node
             return
         scores, self._failure = scores_of(history, node, offered), failures.cause(history.failures, node)
@@ -182,15 +191,25 @@ class Daemon:
             self._journal.log(Event.FAILED, f"Failed: {self._failure}")
         for name, value in ad.clamped.items():
             self._journal.log_once(Event.CLAMPED, f"{name} is {value:.6g}, beyond its range; clamped", name)
-        self._values, self._built_from = ad.values, facts
+        self._values, self._built_from = {**ad.values, attributes.RIGHT_CPUS: right}, facts
 
-    def _read_import(self, node: Node) -> hepscore.Imported | None:
+    def _read_import(self, node: Node) -> hepscore.Accounting | None:
         try:
             imported = hepscore.load(self._store.directory) if self._config.knobs.publish_hepscore else None
         except Failure as failure:
             self._journal.log_once(Event.STATE_TROUBLE, f"No HEPScore23 is published: {failure}")
             return None
-        return imported if imported and imported.fits(self._store.hardware, node.topology) else None
+        if not imported:
+            return None
+        found = hepscore.accounting(imported, node, self._store.hardware, self._offered(node), True)
+        slots = self._published.slots
+        for name, why in found.decide(self._config.startd_attrs | (slots.sites_own if slots else set()))[
+            1
+        ].items():
+            self._journal.log_once(
+                Event.WITHHELD, f"The imported HEPScore23 is not published as {name}: {why}"
+            )
+        return found
 
     def _publish(self) -> bool:
         """Whether it talked to the startd, which may take until a deadline."""

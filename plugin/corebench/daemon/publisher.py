@@ -14,11 +14,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from corebench.condor import attributes
-from corebench.condor.attributes import APEL_SPECS, HEPSPEC, IMPORTED, STOCK, Value, cron_ad
+from corebench.condor.attributes import IMPORTED, STOCK, Value, cron_ad
 from corebench.condor.config import Config
 from corebench.condor.knobs import Stock
 from corebench.condor.startd import Slots
-from corebench.hepscore import Imported
+from corebench.hepscore import Accounting
 
 TAG, STOCK_TAG, HEPSCORE_TAG = "corebench", "corebench_stock", "corebench_hepscore"
 MAX_HEARTBEAT_S, SLACK_S = 300, 10
@@ -73,7 +73,7 @@ class Plan(NamedTuple):
 
 
 def plan(
-    before: Published, values: Values, imported: Imported | None, config: Config, now: float, wall: float
+    before: Published, values: Values, imported: Accounting | None, config: Config, now: float, wall: float
 ) -> Plan:
     after = _with_hepscore(_with_stock(before, values, config, now), imported, config, now, wall)
     everything = {**values, **after.stock, **after.hepscore}
@@ -174,19 +174,17 @@ def _is_settled(slots: Slots, config: Config) -> bool:
 
 
 def _with_hepscore(
-    state: Published, imported: Imported | None, config: Config, now: float, wall: float
+    state: Published, imported: Accounting | None, config: Config, now: float, wall: float
 ) -> Published:
     """Never over the site's own values."""
     slots = state.slots
     if slots is None or state.misses:
         return state
     wanted: dict[str, Value] = {IMPORTED: None} if slots.imported else {}
-    if imported:
+    if imported and not imported.refusal:
         if len(config.cron_jobs) > 1 and not slots.imported and 0 <= wall - slots.configured < SITE_CRON_S:
             return state
-        sites = {name.lower() for name in slots.hepscore - slots.imported} | config.startd_attrs
-        figures: Values = {HEPSPEC: round(imported.score, 2), APEL_SPECS: {"HEPscore23": imported.per_cpu}}
-        wanted = {name: value for name, value in figures.items() if name.lower() not in sites}
+        wanted = imported.decide(slots.sites_own | config.startd_attrs)[0]
         wanted[IMPORTED] = ",".join(wanted)
     if wanted != state.hepscore and now - state.answered_at > WATCH_S:
         return replace(state, ask_at=now)  # the site may have published since we asked

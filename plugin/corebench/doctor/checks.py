@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Union
 
 from corebench import PROGRAM, Failure
@@ -14,6 +14,7 @@ from corebench.condor.attributes import (
     PEAK_SCORE,
     PREFIX,
     REPLACED,
+    RIGHT_CPUS,
     SCORE,
     STATUS,
     STOCK,
@@ -24,6 +25,8 @@ from corebench.condor.config import CronJob
 from corebench.condor.knobs import Stock
 from corebench.doctor.facts import Facts, Inspection, Values
 from corebench.log import FILE_NAME
+from corebench.machine.cgroups import Limits
+from corebench.machine.node import right_cpus
 from corebench.measure.score import METHOD
 from corebench.state.comparison import DRIFT, change
 from corebench.state.health import memory_loss
@@ -31,6 +34,9 @@ from corebench.state.status import Status
 from corebench.text import plain
 
 LOG = f"`journalctl -t {PROGRAM}` (or $(LOG)/{FILE_NAME})"
+PEACEFUL_RESTART = (
+    "Then run `condor_restart -peaceful -startd`. The node takes no new job until those that run have ended."
+)
 START_UP_S = 2
 UPDATE_GRACE_S = 15  # for an update that is on its way
 DIFFERENT = 0.03
@@ -189,8 +195,8 @@ def hepscore(facts: Facts) -> Verdicts:
             evidence = "COREBENCH_PUBLISH_HEPSCORE is true, but no result is imported"
             remedy = "Run `condor_corebench hepscore REPORT`."
             yield Finding("no-hepscore", "No HEPScore23 is published", evidence, remedy)
-    elif not imported.fits(facts.hardware, facts.state.node.topology):
-        evidence = f"it was for {imported.cpus} CPUs of {imported.hardware}, so it is not published"
+    elif misfit := imported.misfit(facts.hardware, facts.state.node.topology):
+        evidence = f"the result is not published, as {misfit}"
         yield Finding("hepscore-drift", problem, evidence, remedy)
     elif imported.method != METHOD:
         yield Unknown(
@@ -236,25 +242,22 @@ def _stock_figures(facts: Facts, slot: Values) -> Verdicts:
 
 
 def _cpu_count(facts: Facts, slot: Values) -> Verdicts:
+    """By the daemon's word where there is one, as `pool` is. Our shell may have other limits."""
     node, offered = facts.state.node, int(positive(slot.get("TotalCpus")) or 0)
-    threads = facts.config.count_threads
+    threads, count = facts.config.count_threads, facts.stock_count
     unit, ours = ("threads", len(node.topology.cpus)) if threads else ("cores", len(node.topology.cores))
-    # Our own shell's limits say nothing of the startd's.
-    usable = min(ours, node.usable_count) if facts.state.daemon else ours
-    count = facts.stock_count
-    from_cpuinfo = count and (count.threads if threads else count.cores)
-    # DetectedCpus counts threads whatever COUNT_HYPERTHREAD_CPUS says.
-    detected = slot.get("DetectedCpus") if threads else from_cpuinfo
-    if offered != detected or offered == usable:  # any other figure is the admin's choice
+    unlimited = replace(node, limits=Limits())
+    right = int(
+        positive(slot.get(RIGHT_CPUS))
+        or right_cpus(unlimited, offered, count.cpus(threads) if count else None, threads)
+    )
+    if offered == right:
         yield Fine(f"the startd offers {offered} of {ours} {unit}")
         return
-    if offered == ours:
-        why = f"affinity, cpuset or quota leave it {usable}"
-    elif count and offered == from_cpuinfo:
+    why = f"affinity, cpuset or quota leave it {right}"
+    if count and offered != ours:
         why = f"sysfs shows {ours} {unit}; HTCondor reads /proc/cpuinfo, where {count.rule}"
-    else:
-        why = f"sysfs shows {ours} {unit}; OMP_NUM_THREADS in its environment, or hot-plug, would do that"
-    remedy = f"Set `NUM_CPUS = {usable}`, and restart the startd."
+    remedy = f"Set `NUM_CPUS = {right}`. {PEACEFUL_RESTART}"
     evidence = f"it offers {offered}, but {why}"
     yield Finding("cpu-count", "The startd offers the wrong number of CPUs", evidence, remedy)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from corebench.machine.sysfs import parse_int, read
 
@@ -16,6 +18,9 @@ class Count:
     threads: int
     cores: int
     rule: str
+
+    def cpus(self, count_threads: bool) -> int:
+        return self.threads if count_threads else self.cores
 
 
 def read_records(root: Path) -> dict[int, Record]:
@@ -43,6 +48,25 @@ def arm_design(record: Record) -> str | None:
 
 def model(record: Record) -> str | None:
     return record.get("model name") or record.get("cpu") or record.get("uarch") or None
+
+
+# Server CPUs, by the family and model number that HTCondor advertises.
+GENERATIONS = {
+    6: {45: "Sandy Bridge", 62: "Ivy Bridge", 63: "Haswell", 79: "Broadwell", 85: "Skylake/Cascade Lake"}
+    | {106: "Ice Lake", 143: "Sapphire Rapids", 173: "Granite Rapids", 207: "Emerald Rapids"},
+    23: {1: "Zen 1", 49: "Zen 2"},
+    25: {1: "Zen 3", 17: "Zen 4", 160: "Zen 4c"},
+    26: {2: "Zen 5"},
+}
+
+
+@lru_cache(256)
+def generation(family: Any, number: Any) -> str | None:
+    """Such as "Zen 2 (23/49)"."""
+    if not family or number is None:
+        return None
+    name = GENERATIONS.get(family, {}).get(number)
+    return f"{name} ({family:g}/{number:g})" if name else f"family {family:g}, model {number:g}"
 
 
 def stock_count(records: Mapping[int, Record]) -> Count | None:

@@ -91,6 +91,25 @@ def identity(node: Node) -> str:
     )
 
 
+def identity_change(old: str, new: str, with_id: bool = True) -> str:
+    """In words; empty if there is none."""
+    labels = "the host name", "the machine id", "the product name", "the CPU model", "the size"
+    before, after = (
+        [*parts[:3], " and ".join(parts[3:-1]), parts[-1]] for parts in (old.split("|"), new.split("|"))
+    )
+    pairs = ((label, *pair) for label, *pair in zip(labels, before, after) if with_id or label != labels[1])
+    return "; ".join(f"{label} was {was!r:.80} and is {now!r:.80}" for label, was, now in pairs if was != now)
+
+
 def is_same_machine(one: str, other: str) -> bool:
     """Of two identities, whatever their numbers of CPUs: the firmware's switch for SMT changes that."""
     return one.rpartition("|")[0] == other.rpartition("|")[0] != ""
+
+
+def right_cpus(node: Node, offered: int, by_stock: int | None, count_threads: bool) -> int:
+    """How many CPUs the startd should offer. `by_stock` is what HTCondor counts in /proc/cpuinfo.
+
+    Any other number is somebody's choice: the admin's NUM_CPUS, or a glidein's share.
+    """
+    ours = len(node.topology.cpus if count_threads else node.topology.cores)
+    return max(1, min(ours, node.usable_count)) if offered == by_stock else offered

@@ -16,7 +16,14 @@ from corebench.condor import attributes
 from corebench.condor.ads import as_number, scalar
 from corebench.condor.attributes import literal
 from corebench.condor.snippets import REASON, THRESHOLD, UNRESTRICTED
-from corebench.pool.machines import Slot, is_comparable, machines_of, ranked_scores, slowest_tenth
+from corebench.pool.machines import (
+    Machine,
+    is_comparable,
+    machines_of,
+    ranked_scores,
+    read_slot,
+    slowest_tenth,
+)
 from corebench.pool.matching import Matcher, reached, uses_of
 
 KEPT_WITHIN = 0.01  # a threshold that is off by less is not worth an edit
@@ -88,11 +95,12 @@ class Offers:
     """The pool's scored slots. Changes the ads that it is given, which are None if the collector is away."""
 
     def __init__(self, ads: Sequence[Any] | None, names: Collection[str]) -> None:
-        self._slots = [slot for ad in ads or () if (slot := Slot(_emptied(ad, names))).machine.score]
-        self._methods = {slot.machine.method for slot in self._slots}
+        scored = [(slot, ad) for ad in ads or () if (slot := read_slot(_emptied(ad, names))).score]
+        self._slots = [slot for slot, _ in scored]
+        self._methods = {slot.method for slot in self._slots}
         self._why_not = NO_COLLECTOR if ads is None else NO_MATCH if self._slots else NO_SCORES
         # The status differs everywhere, and refers only to the time.
-        self.matcher = Matcher([slot.ad for slot in self._slots], names, [attributes.STATUS.lower()])
+        self.matcher = Matcher([ad for _, ad in scored], names, [attributes.STATUS.lower()])
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -132,7 +140,7 @@ class Offers:
                     yield True
                 found.append((members[place], known[fitting]))
 
-    def _threshold(self, slots: Sequence[Slot]) -> Threshold:
+    def _threshold(self, slots: Sequence[Machine]) -> Threshold:
         """What `pool` reports as MinDecile, for the machines that could run the job."""
         tenth, method = slowest_tenth(machines := machines_of(slots))
         if tenth is None:

@@ -57,22 +57,28 @@ class Estimate:
     cautions: list[str]
 
 
+def was_rerun(ad: Numbers, usage: efficiency.Usage) -> Any:
+    return np.any([ad(name) > 1 for name in RUN_COUNTS], 0) | (ad("RemoteWallClockTime") > usage.last_wall_s)
+
+
+def checkpoints(ad: Numbers) -> Any:
+    return np.any([~np.isnan(ad(name)) for name in CHECKPOINTING], 0) | (ad("NumCkpts") > 0)
+
+
 def columns(ad: Numbers, usage: efficiency.Usage) -> dict[str, Any]:
     wall_s = np.fmax(ad("RemoteWallClockTime"), usage.last_wall_s)
-    rerun = np.any([ad(name) > 1 for name in RUN_COUNTS], 0) | (wall_s > usage.last_wall_s)
-    checkpoints = np.any([ad(name) == ad(name) for name in CHECKPOINTING], 0) | (ad("NumCkpts") > 0)
     counted = (usage.unknown == 0) | (
         usage.unknown == 1 + list(efficiency.Unknown).index(efficiency.Unknown.NO_CPUS)
     )
     # Where the CPU time is unknown, or may cover only a part of the job, all its time is taken for computing.
-    known = counted & (usage.cpu_s >= 0) & ~checkpoints & (usage.wall_s >= wall_s)
+    known = counted & (usage.cpu_s >= 0) & ~checkpoints(ad) & (usage.wall_s >= wall_s)
     # Nothing says how many threads ran at once, so waiting is only what no thread can have filled.
     on_cpu_s = np.where(known, np.minimum(wall_s, usage.cpu_s), wall_s)
     last_s = np.fmin(usage.last_wall_s, np.where(known, usage.run_cpu_s, np.inf))
     return {
         "wall_s": np.where(wall_s <= efficiency.MAX_WALL_S, wall_s, np.nan),
         "on_cpu_s": on_cpu_s,
-        "earlier_cpu_s": np.where(rerun, on_cpu_s - np.where(last_s < on_cpu_s, last_s, 0), 0),
+        "earlier_cpu_s": np.where(was_rerun(ad, usage), on_cpu_s - np.where(last_s < on_cpu_s, last_s, 0), 0),
         "cpu_known": known,
         "score": ad.speed,
         "peak_score": np.fmax(ad.speed, ad(in_job(attributes.PEAK_SCORE))).clip(0, attributes.INT32_MAX),

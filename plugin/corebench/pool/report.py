@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from corebench.condor.attributes import is_valid_stock
 from corebench.machine.setup import NOTHING_KNOWN, new_parts
 from corebench.measure.score import REFERENCE_SCORE
+from corebench.pool.concerns import Concern, concerns
 from corebench.pool.machines import Machine, other_methods, percentile, ranked_scores, slowest_tenth
-from corebench.state.comparison import ODD_MACHINE, is_slow, to_peers
 from corebench.state.status import Status
 
-MIN_ALIKE = 3
 MAX_BINS = 14
 UNKNOWN_MODEL = "unknown"
+HOST_FIELDS = (
+    *("name", "address", "model", "score", "method", "status", "cpus", "threads", "cores", "packages"),
+    *("memory_mbps", "last_run", "kflops", "mips", "change", "change_reason"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,16 @@ class Bin:
 
 
 @dataclass(frozen=True)
-class Concern:
-    machine: str
-    kind: str
-    detail: str
+class Unscored:
+    """The machines of one model that have no score of ours, by HTCondor's own figures."""
+
+    model: str
+    machines: int
+    cpus: float
+    kflops: float | None  # the median of the valid ones
+    mips: float | None
+    invalid: int  # machines with either figure so
+    missing: int
 
 
 @dataclass(frozen=True)
@@ -59,8 +68,9 @@ class Changed:
 
 @dataclass(frozen=True)
 class Report:
-    machines: int  # with a valid score, as is all but the next and the last
     seen: int
+    machines: int  # with a valid score, as is all up to `models`
+    provisional: int
     cpus: float
     capacity: float  # in reference cores
     method: str | None  # of the scores that are ranked, from `slowest` to `histogram`
@@ -71,6 +81,7 @@ class Report:
     fastest: float | None
     histogram: list[Bin]
     models: list[Model]
+    unscored: list[Unscored]
     changes: list[Changed]
     attention: list[Concern]
 
@@ -101,10 +112,10 @@ def report(machines: Sequence[Machine]) -> Report:
         fastest=fastest,
         histogram=histogram(scores),
         models=sorted(models, key=lambda model: (model.method or "", model.median, model.model)),
+        provisional=sum(machine.status == Status.PROVISIONAL for _, machine in scored),
+        unscored=_unscored(machines),
         changes=_changes(machines),
-        attention=sorted(
-            [*_slow(scored), *(each for m in machines for each in _concerns(m))], key=lambda each: each.kind
-        ),
+        attention=[concern for _, concern in concerns(machines)],
     )
 
 
@@ -142,35 +153,39 @@ def _changes(machines: Sequence[Machine]) -> list[Changed]:
     return sorted(found, key=lambda group: (-group.machines, group.change))
 
 
-def _slow(scored: Sequence[tuple[float, Machine]]) -> Iterator[Concern]:
-    """Machines are alike if the model, the counts and the way the score was found are the same."""
-    groups: dict[object, list[tuple[float, str]]] = {}
-    for score, machine in scored:
-        if machine.model:
-            way = machine.method, machine.load_measured, machine.status
-            key = machine.model, machine.threads, machine.cpus, way
-            groups.setdefault(key, []).append((score, machine.name))
-    for group in groups.values():
-        ordered = sorted(score for score, _ in group)
-        for score, name in sorted(group):
-            if len(group) >= MIN_ALIKE and is_slow(ratio := to_peers(score, ordered), ODD_MACHINE):
-                yield Concern(name, "slow", f"{score:.1f}, {1 - ratio:.0%} below {len(group) - 1} like it")
+def _unscored(machines: Sequence[Machine]) -> list[Unscored]:
+    """The most common model first."""
+    groups: dict[str, list[Machine]] = {}
+    for machine in machines:
+        if not machine.score:
+            groups.setdefault(machine.model or machine.generation or UNKNOWN_MODEL, []).append(machine)
+    found = []
+    for model, members in groups.items():
+        pairs = [
+            [figure for each in machine.startds for figure in (each.kflops, each.mips)] for machine in members
+        ]
+        sides = ([each or 0 for own in pairs for each in own[side::2]] for side in (0, 1))
+        valid = (sorted(filter(is_valid_stock, figures)) for figures in sides)
+        kflops, mips = (percentile(figures, 50) if figures else None for figures in valid)
+        invalid = sum(any(each is not None and not is_valid_stock(each) for each in own) for own in pairs)
+        cpus, missing = sum(each.offered for each in members), sum(None in own for own in pairs)
+        found.append(Unscored(model, len(members), cpus, kflops, mips, invalid, missing))
+    return sorted(found, key=lambda each: (-each.machines, each.model))
 
 
-def _concerns(machine: Machine) -> Iterator[Concern]:
-    if machine.health_reason:
-        yield Concern(machine.name, "unhealthy", machine.health_reason)
-    if machine.status is None:
-        yield Concern(machine.name, "not running us", "")
-    elif machine.status in (Status.STALE, Status.FAILED, Status.WAITING):
-        yield Concern(machine.name, machine.status, "")
-    elif machine.score is None:
-        yield Concern(machine.name, "invalid score", "")
-    # Any other count is taken for the admin's choice. Half the cores is what repeated core ids give.
-    by_default = machine.detected_cpus in (None, machine.cpus) or 2 * machine.cpus == machine.cores
-    counts = (machine.threads, machine.cores)
-    if machine.cpus and all(counts) and machine.cpus not in counts and by_default:
-        detail = f"offers {machine.cpus:g} CPUs of {machine.threads:g} threads on {machine.cores:g} cores"
-        yield Concern(machine.name, "miscounted", detail)
-    if machine.kflops is not None and not is_valid_stock(machine.kflops):
-        yield Concern(machine.name, "invalid KFlops", str(machine.kflops))
+def host_rows(machines: Sequence[Machine]) -> Iterator[dict[str, object]]:
+    kinds: dict[int, list[str]] = {}
+    for machine, concern in concerns(machines):
+        kinds.setdefault(id(machine), []).append(concern.kind)
+    for machine in machines:
+        row = {name: getattr(machine, name) for name in HOST_FIELDS}
+        row = {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in row.items()
+        }
+        yield row | {
+            "model": machine.model or machine.generation,
+            "cpus": machine.offered,
+            "startds": len(machine.startds),
+            "concerns": kinds.get(id(machine), []),
+        }

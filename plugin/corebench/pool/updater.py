@@ -22,7 +22,7 @@ from corebench.condor.snippets import BENCHMARK_JOB, NO_TRANSFORM, NOT_SET, REAS
 from corebench.daemon.service import Alarms
 from corebench.log import Event, Journal
 from corebench.pool.benchmark_jobs import Job, Offers, Threshold, read_jobs, resources
-from corebench.pool.machines import IDENTITY
+from corebench.pool.machines import FOR_RANKING
 from corebench.text import count
 
 _WAITING, _UNSERVED = "(JobStatus == 1 || JobStatus == 5)", f'{REASON} =?= "{NOT_SET}"'
@@ -32,14 +32,7 @@ NEW = f"{BENCHMARK_JOB} && ({_WAITING} && {_UNSERVED} || {_MISSED})"
 OLD = f"{BENCHMARK_JOB} && {_WAITING} && !({_UNSERVED}) && {REASON} =!= undefined"
 SCORED = f"DynamicSlot =!= true && {attributes.has_valid_score()}"
 JOB_NAMES = ("ClusterId", "ProcId", "Owner", "Requirements", THRESHOLD, REASON)
-SLOT_NAMES = (
-    "Requirements",
-    "PartitionableSlot",
-    attributes.SCORE,
-    attributes.STATUS,
-    attributes.METHOD_ID,
-    *IDENTITY,
-)
+SLOT_NAMES = ("Requirements", "PartitionableSlot", *FOR_RANKING)
 
 BATCH, MAX_QUERIES = 2500, 8
 BATCH_S, SLOT_S = 2.5, 1e-4  # for matching one batch: this much, and more for each slot of the pool

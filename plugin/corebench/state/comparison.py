@@ -14,6 +14,7 @@ LASTING = 0.025  # is listed in the trend, if it lasts and the node is otherwise
 FAULT, RECOVERED = 0.10, 0.05  # make a node unhealthy, and healthy again
 DRIFT = 0.10  # since an official result was imported
 ODD_MACHINE = 0.13  # among those of one model
+MIN_ALIKE = 3  # machines, for their median to mean something
 ROUNDS = 3  # that must agree on a change
 
 FULL, BANDS = 20, 4

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from corebench.machine.node import host_name, is_same_machine
+from corebench.machine.node import host_name, identity_change, is_same_machine
 from corebench.measure.score import METHOD
 from corebench.process import as_owner
 from corebench.state import requests
@@ -87,7 +87,9 @@ def load(directory: Path, hardware: str) -> Loaded:
             return Loaded(History(), f"{path} is damaged ({error}); measuring anew")
         problem = f"{path} is damaged ({error}); using its copy"
     if state.hardware != hardware:
-        problem = f"{path} was measured on {state.hardware!r:.200}, not on {hardware!r}; measuring anew"
+        problem = (
+            f"{path} is from other hardware ({identity_change(state.hardware, hardware)}); measuring anew"
+        )
         kept = state.history.trend if is_same_machine(state.hardware, hardware) else Trend()
         return Loaded(History(trend=kept), problem, foreign=True)
     if state.method == METHOD:
