@@ -57,7 +57,7 @@ def pools(pool, slot):
         for machines in (1000, 10_000):
             with open(WORK / "more", "w") as more:
                 for n in range(done, machines):
-                    score = chance.gauss(70, 10)
+                    score = chance.gauss(70, 3)
                     for k in range(10):
                         dynamic = layout == "partitionable" and k > 0
                         number = k + 1 if layout == "static" else 1

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection
 from typing import Any, Union
 
 from corebench import BadInput
@@ -29,11 +28,6 @@ def scalar(ad: Any, name: str) -> Scalar:
         return value if type(value) in SCALARS else as_scalar(ad.eval(name))
     except Exception:  # its class differs between releases, as for an attribute that refers to itself
         return None
-
-
-def scalars(ad: Any, names: Collection[str]) -> dict[str, Any]:
-    """Those that the ad has."""
-    return {name: scalar(ad, name) for name in names if name in ad}
 
 
 def evaluate(expression: Any, *scopes: Any) -> Scalar:

@@ -124,18 +124,17 @@ def _odd_speeds(peers: Sequence[Machine]) -> Found:
     for speed, _, circles in members:
         for circle in circles:
             speeds[circle].append(speed)
+    found = []
     for speed, machine, circles in members:
         for circle, tolerance in zip(circles, (ODD_MACHINE, OTHER_WAY, OTHER_SETUP)):
             if len(others := speeds[circle]) >= MIN_ALIKE:
                 ratio = to_peers(speed, others)
                 if is_slow(min(ratio, 1 / ratio), tolerance):
-                    kind, side = ("slow", "below") if ratio < 1 else ("fast", "above")
-                    yield (
-                        machine,
-                        kind,
-                        f"{machine.score:.1f}, {abs(1 - ratio):.0%} {side} {len(others) - 1} like it",
-                    )
+                    found.append((ratio, machine, len(others) - 1))
                 break
+    for ratio, machine, like in sorted(found, key=lambda each: -abs(each[0] - 1)):
+        kind, side = ("slow", "below") if ratio < 1 else ("fast", "above")
+        yield machine, kind, f"{machine.score:.1f}, {abs(1 - ratio):.0%} {side} {like:,} like it"
 
 
 def _odd_counts(peers: Sequence[Machine]) -> Found:
@@ -155,10 +154,10 @@ def _odd_counts(peers: Sequence[Machine]) -> Found:
 
     for machine, usual, number in minority(lambda each: each.cores or 0):
         kind = "fewer cores" if (machine.cores or 0) < (usual.cores or 0) else "more cores"
-        yield machine, kind, f"{cores(machine)}, where {number} of its model have {cores(usual)}"
+        yield machine, kind, f"{cores(machine)}, where {number:,} of its model have {cores(usual)}"
     for machine, _, number in minority(lambda each: each.threads == each.cores):
         own, theirs = ("off", "on") if machine.threads == machine.cores else ("on", "off")
-        yield machine, "other SMT state", f"SMT is {own}, and {theirs} in {number} of its model"
+        yield machine, "other SMT state", f"SMT is {own}, and {theirs} in {number:,} of its model"
 
 
 def _low_bandwidths(peers: Sequence[Machine]) -> Found:
@@ -170,7 +169,7 @@ def _low_bandwidths(peers: Sequence[Machine]) -> Found:
         for each in group:
             if len(group) >= MIN_ALIKE and is_slow(ratio := to_peers(each.memory_mbps or 0, rates), FAULT):
                 detail = (
-                    f"{each.memory_mbps:,.0f} MB/s per CPU, {1 - ratio:.0%} below {len(group) - 1} like it"
+                    f"{each.memory_mbps:,.0f} MB/s per CPU, {1 - ratio:.0%} below {len(group) - 1:,} like it"
                 )
                 yield each, "low memory bandwidth", detail
 

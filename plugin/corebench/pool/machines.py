@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from corebench import BadInput
 from corebench.condor import attributes, bindings
-from corebench.condor.ads import as_number, as_scalar, evaluate, expression, load_functions, positive, scalars
+from corebench.condor.ads import as_number, as_scalar, evaluate, expression, load_functions, positive, scalar
 from corebench.condor.attributes import INT32_MAX
 from corebench.machine.cpuinfo import generation
 from corebench.state.comparison import MIN_ALIKE, to_peers
@@ -41,6 +41,7 @@ NAMES = (
     *(attributes.CHANGE, attributes.CHANGE_TIME, attributes.CHANGE_REASON),
 )
 FIRST_SLOTS = "DynamicSlot =!= true && (SlotID > 1) =!= true"  # every slot repeats what we read
+NUMBERS = frozenset([int, float])
 ADDRESS = re.compile(r"<(\[[^]]*\]|[^:>?]*)")
 
 
@@ -163,49 +164,56 @@ def _as_of_its_time(ad: Any) -> Any:
 
 
 def read_slot(ad: Any, with_kinds: bool = True) -> Machine:
-    values = scalars(ad, NAMES)
-    texts = {name: value for name, value in values.items() if type(value) is str}.get
-    figures = {name: value for name, value in values.items() if type(value) in (int, float)}
-    amounts = {name: value for name, value in figures.items() if 0 < value <= MAX_TIME}.get
-    name, status = texts("Name", ""), values.get(attributes.STATUS)
-    score = amounts(attributes.SCORE) if evaluate(_validity(), ad) is True else None
+    values: dict[str, Any] = {name: scalar(ad, name) for name in NAMES}
+
+    def text(name: str, otherwise: Any = None) -> Any:
+        return value if type(value := values[name]) is str else otherwise
+
+    def figure(name: str) -> float | None:
+        return value if type(value := values[name]) in NUMBERS else None
+
+    def amount(name: str, otherwise: Any = None) -> Any:
+        return value if type(value := values[name]) in NUMBERS and 0 < value <= MAX_TIME else otherwise
+
+    name, status = text("Name", ""), values.get(attributes.STATUS)
+    score = amount(attributes.SCORE) if evaluate(_validity(), ad) is True else None
     kinds = ad.get(attributes.KINDS) if with_kinds else None
     kinds = [kind for kind in kinds if isinstance(kind, type(ad))] if isinstance(kinds, list) else []
     loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
-    model = texts(attributes.MODEL) or (scalars(kinds[0], ["Model"]).get("Model") if kinds else None)
+    model = text(attributes.MODEL) or (scalar(kinds[0], "Model") if kinds else None)
     if status is None and attributes.SCORE in ad:
         status = "invalid" if score is None else "ok"
-    address, change = ADDRESS.match(texts("MyAddress", "")), as_number(values.get(attributes.CHANGE))
+    address, change = ADDRESS.match(text("MyAddress", "")), as_number(values.get(attributes.CHANGE))
     unhealthy = values.get(attributes.HEALTHY) is False
     return Machine(
-        name=(texts("Machine") or name.rpartition("@")[2]).lower(),
+        name=(text("Machine") or name.rpartition("@")[2]).lower(),
         startd=name.partition("@")[2],
         address=address[1] if address else "",
         dynamic=values.get("DynamicSlot") is True,
         score=score,
-        method=method_named(texts(attributes.METHOD_ID)),
+        method=method_named(text(attributes.METHOD_ID)),
         slowest_kind=min([score, *filter(None, loaded)]) if score else None,
-        peak_score=min(amounts(attributes.PEAK_SCORE, score), MAX_SCORE) if score else None,
-        cpus=min(amounts("TotalCpus", 0), INT32_MAX),
+        peak_score=min(amount(attributes.PEAK_SCORE, score), MAX_SCORE) if score else None,
+        cpus=min(amount("TotalCpus", 0), INT32_MAX),
         status=None if status is None else str(status).lower(),
         model=model if isinstance(model, str) else None,
-        generation=generation(amounts("CpuFamily"), figures.get("CpuModelNumber")),
-        threads=amounts(attributes.THREADS),
-        cores=amounts(attributes.CORES),
-        packages=amounts(attributes.PACKAGES),
-        usable_cpus=amounts(attributes.USABLE_CPUS),
-        right_cpus=amounts(attributes.RIGHT_CPUS),
-        detected_cpus=amounts("DetectedCpus"),
+        generation=generation(amount("CpuFamily"), figure("CpuModelNumber")),
+        threads=amount(attributes.THREADS),
+        cores=amount(attributes.CORES),
+        packages=amount(attributes.PACKAGES),
+        usable_cpus=amount(attributes.USABLE_CPUS),
+        right_cpus=amount(attributes.RIGHT_CPUS),
+        detected_cpus=amount("DetectedCpus"),
         load_measured=values.get(attributes.LOAD_MEASURED) is True,
-        memory_mbps=amounts(attributes.MEMORY),
-        last_run=amounts(attributes.LAST_RUN),
-        heard=amounts("LastHeardFrom"),
-        health_reason=(texts(attributes.HEALTH_REASON) or "no reason given") if unhealthy else None,
-        kflops=figures.get("KFlops"),
-        mips=figures.get("Mips"),
+        memory_mbps=amount(attributes.MEMORY),
+        last_run=amount(attributes.LAST_RUN),
+        heard=amount("LastHeardFrom"),
+        health_reason=(text(attributes.HEALTH_REASON) or "no reason given") if unhealthy else None,
+        kflops=figure("KFlops"),
+        mips=figure("Mips"),
         change=change if -1 <= change <= INT32_MAX else None,
-        change_time=amounts(attributes.CHANGE_TIME),
-        change_reason=texts(attributes.CHANGE_REASON),
+        change_time=amount(attributes.CHANGE_TIME),
+        change_reason=text(attributes.CHANGE_REASON),
     )
 
 
