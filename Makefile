@@ -4,10 +4,14 @@ NAME := htcondor-corebench
 SHARE := /usr/share/$(NAME)
 UNITS := /usr/lib/systemd/system
 GENERATE := PYTHONPATH=plugin $(PYTHON) -B packaging/generate.py
+# For rpm-el8: the series of HTCondor whose bindings it packs, and the workers' architecture.
+HTCONDOR ?= 24.0
+ARCH ?= x86_64
 VERSION = $(shell $(GENERATE) version)
+RELEASED := 0c9407d
 PYTEST := -m pytest -p no:cacheprovider
 
-.PHONY: run test lint demo test-system test-versions test-packages test-guest install-command install deb rpm clean FORCE
+.PHONY: run test lint demo test-system test-versions test-packages test-upgrade test-guest install-command install deb rpm rpm-el8 clean FORCE
 .PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-updater bench-validate bench-daemon bench-commands calibrate
 
 run: $(VENV)/.run
@@ -31,8 +35,18 @@ test-versions: build/oldest/ready build/newest/ready
 	build/oldest/bin/python $(PYTEST) -q
 	build/newest/bin/python $(PYTEST) -q
 
-test-packages: $(VENV)/.test build/oldest/ready deb rpm
+test-packages: $(VENV)/.test build/oldest/ready build/condor24 build/condor25 deb rpm rpm-el8
 	$(VENV)/bin/python $(PYTEST) tests/packages
+
+test-upgrade: deb build/released.deb
+	tests/sandbox python3 $(PYTEST) tests/upgrade
+
+build/released.deb:
+	rm -rf build/released && mkdir -p build/released && git archive $(RELEASED) | tar -xC build/released
+	$(MAKE) -C build/released deb && cp build/released/dist/*.deb $@
+
+build/condor24 build/condor25: build/condor%:
+	micromamba create --quiet --yes --prefix "$$PWD/$@" -c conda-forge "htcondor=$*"
 
 test-guest: deb
 	tests/guest/boot dist/$(NAME)_$(VERSION)_all.deb
@@ -40,7 +54,7 @@ test-guest: deb
 bench-tools: $(VENV)/.test build/oldest/ready build/newest/ready build/db12
 	apt-get install -qq --no-install-recommends python3-numpy python3-psutil >/dev/null
 	$(VENV)/bin/python -m compileall -q plugin  # as an installed package is
-	-test -d build/condor25 || micromamba create --quiet --yes --prefix "$$PWD/build/condor25" -c conda-forge "htcondor>=25"
+	-$(MAKE) build/condor25
 
 build/db12: | $(VENV)/.run
 	$(VENV)/bin/python -m pip install --quiet --no-deps --target $@ db12
@@ -107,10 +121,15 @@ deb: build/$(NAME)
 	cd $< && dpkg-buildpackage --no-sign --build=binary
 	mv build/$(NAME)_$(VERSION)_all.deb dist/
 
-rpm: build/$(NAME)
+rpm rpm-el8: build/$(NAME)
 	sed -i "s/@VERSION@/$(VERSION)/; s/@DATE@/$$(LC_ALL=C date '+%a %b %d %Y')/" $</packaging/$(NAME).spec
-	cd $< && rpmbuild -bb --build-in-place -D "_topdir $(CURDIR)/build/rpm" -D "_rpmdir $(CURDIR)/dist" \
-		-D "_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm" packaging/$(NAME).spec
+	$(if $(EL8),rm -rf $</libraries && $(PYTHON) -m pip install --quiet --no-compile --target $</libraries --only-binary :all: \
+		--python-version 3.9 --platform manylinux_2_28_$(ARCH) --platform manylinux2014_$(ARCH) \
+		"htcondor==$(HTCONDOR).*" numpy psutil rich && rm -rf $</libraries/bin)
+	cd $< && PYTHON=$(PYTHON) rpmbuild -bb --build-in-place $(if $(EL8),--with el8 --target $(ARCH)) -D "_topdir $(CURDIR)/build/rpm" \
+		-D "_rpmdir $(CURDIR)/dist" -D "_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm" packaging/$(NAME).spec
+
+rpm-el8: EL8 = yes
 
 clean:
 	rm -rf $(VENV) build dist plugin/*.egg-info

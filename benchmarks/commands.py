@@ -86,6 +86,7 @@ def pools(pool, slot):
                 5 if machines == 1000 else 3,
             )
             if layout == "static":
+                yield row(f"`pool --json`, {machines:,} machines", ["pool", "--json"], repeats=3)
                 yield row(
                     f"`pool --ads`, {dump.stat().st_size / 1e6:.0f} MB", ["pool", "--ads", dump], repeats=1
                 )
@@ -95,13 +96,25 @@ def histories(record):
     values = {"ClusterId": "%(n)d", "Owner": '"user%(owner)d"', "GlobalJobId": '"worker#%(n)d.0#1800000000"'}
     values |= dict.fromkeys(("RemoteWallClockTime", "LastRemoteWallClockTime"), "%(wall)d.0")
     values |= dict.fromkeys(("RemoteUserCpu", "CumulativeRemoteUserCpu"), "%(cpu)d.0")
-    text = template(record, **values)
+    text = template(
+        record, MachineAttrCoreBenchModel0='"Model %(model)d"', JobBatchName='"batch %(batch)d"', **values
+    )
     names = ["ClusterId", "ProcId", "Owner", "RequestCpus", "RemoteUserCpu", "RemoteWallClockTime"]
     for count in (100_000, 1_000_000):
         for part in range(count // 100_000):  # in rotated files, as a schedd keeps it
             with open("/var/spool/condor/history" + (f".2026010{part}T000000" if part else ""), "w") as file:
                 for n in range(100_000 * part + 1, 100_000 * part + 100_001):
-                    file.write(text % {"n": n, "owner": n % 200, "wall": 100 + n % 9999, "cpu": n % 7919})
+                    file.write(
+                        text
+                        % {
+                            "n": n,
+                            "owner": n % 200,
+                            "wall": 100 + n % 9999,
+                            "cpu": n % 7919,
+                            "model": n % 7,
+                            "batch": n // 5000,
+                        }
+                    )
                     file.write(
                         f'*** Offset = 0 ClusterId = {n} ProcId = 0 Owner = "user" CompletionDate = 1\n'
                     )
@@ -115,7 +128,8 @@ def histories(record):
             yield row(
                 f"`jobs --ads`, {count:,}", ["jobs", "--ads", file], [*peer[:1], "-file", file, *peer[1:]], 3
             )
-            yield row(f"`estimate`, the oldest of {count:,}", ["estimate", "1.0"], repeats=3)
+        yield row(f"`estimate`, the oldest of {count:,}", ["estimate", "1.0"], repeats=repeats)
+        yield row(f"`validate`, {count:,}", ["validate"], repeats=repeats)
 
 
 def nodes():
@@ -139,7 +153,8 @@ def nodes():
                 )
             },
         )
-        yield row(f"`status`, {threads} CPUs", ["status", "--state-dir", tree])
+        for command in (["status"], ["status", "--prometheus"], ["trend"]):
+            yield row(f"`{' '.join(command)}`, {threads} CPUs", [*command, "--state-dir", tree])
         sh("umount", "/sys/devices/system/cpu")
 
 

@@ -158,14 +158,21 @@ def jobs_are_running() -> bool:
     return any(process.info["name"] == "condor_starter" for process in psutil.process_iter(["name"]))
 
 
-def state_of(pid: int | None, ending: list[str]) -> str | None:
-    """Of the process with this id or, given none, whose command line ends so: "stopped" and the like."""
+class Found(NamedTuple):
+    pid: int
+    state: str  # "stopped" and the like
+    age_s: float
+    command: list[str]
+
+
+def processes() -> list[Found]:
     import psutil
 
-    for each in psutil.process_iter(["status"] if pid else ["status", "cmdline"]):
-        if each.pid == pid if pid else (each.info["cmdline"] or [])[-len(ending) :] == ending:
-            return str(each.info["status"])
-    return None
+    every = (each.info for each in psutil.process_iter(["pid", "status", "create_time", "cmdline"]))
+    return [
+        Found(each["pid"], each["status"], time.time() - (each["create_time"] or 0), each["cmdline"] or [])
+        for each in every
+    ]
 
 
 def launch_problem(executable: Path) -> str:

@@ -22,6 +22,12 @@ def assert_measures(*command, **options):
     assert json.loads(sh(*command, "run", "--quick", "--json", cwd="/", **options))["CoreBenchScore"] > 0
 
 
+def assert_daemon_scores(command, folder):
+    settings = {"CONDOR_CONFIG": "/dev/null", "_CONDOR_LOCAL_DIR": str(folder), "_CONDOR_LOG": str(folder)}
+    first_score = f"timeout 60 {command} daemon | grep -m1 '^CoreBenchScore = [0-9]'"
+    assert float(sh("sh", "-c", first_score, env=settings).split()[-1]) > 0
+
+
 def test_lintian_is_clean():
     sh("lintian", "--fail-on", "error,warning,info", "--display-info", DEB)
 
@@ -59,16 +65,31 @@ def test_the_rpm_runs_the_main_job_on_the_oldest_stack_and_erases_cleanly(tmp_pa
     )
     assert sh(OLDEST, "-c", versions) == "3 9 1.20.1 5.8.0"
     assert_measures(OLDEST, "-IB", launcher)
-    settings = {
-        "CONDOR_CONFIG": "/dev/null",
-        "_CONDOR_LOCAL_DIR": str(tmp_path),
-        "_CONDOR_LOG": str(tmp_path),
-    }
-    first_score = f"timeout 60 {OLDEST} -IB {launcher} daemon | grep -m1 '^CoreBenchScore = [0-9]'"
-    assert float(sh("sh", "-c", first_score, env=settings).split()[-1]) > 0
+    assert_daemon_scores(f"{OLDEST} -IB {launcher}", tmp_path)
     assert sh("rpm", "-q", "--configfiles", "-p", RPM) == "/etc/condor/config.d/90-corebench.conf"
     sh(*rpm, "--erase", "htcondor-corebench")
     assert not list((tmp_path / "root").rglob("*corebench*"))
+
+
+def test_the_rpm_for_el8_needs_only_a_bare_python_3_9_and_its_glibc(tmp_path):
+    [package] = CHECKOUT.glob(f"dist/htcondor-corebench-{__version__}-1.el8.*.rpm")
+    needed = set(sh("rpm", "-q", "--requires", "-p", package).splitlines())
+    assert {name for name in needed if "python" in name} == {"python39"}
+    root, rpm = tmp_path / "root", ("rpm", "--root", tmp_path / "root", "--nodeps", "--noscripts")
+    sh(*rpm, "--install", package)
+    libraries = list(root.rglob("*.so*"))
+    versions = {
+        int(found) for file in libraries for found in re.findall(rb"GLIBC_2\.(\d+)", file.read_bytes())
+    }
+    assert libraries and max(versions) <= 28
+    first, rest = (root / "usr/bin/condor_corebench").read_text().split("\n", 1)
+    assert first == "#!/usr/bin/python3.9 -IB"
+    (tmp_path / "launcher").write_text(rest.replace('"/usr/', f'"{root}/usr/'))
+    command = OLDEST, "-IBS", tmp_path / "launcher"  # -S leaves out the environment's own packages
+    assert "Score" in sh(*command, "run", "--quick")
+    assert_daemon_scores(" ".join(map(str, command)), tmp_path)
+    sh(*rpm, "--erase", "htcondor-corebench")
+    assert not list(root.rglob("*corebench*"))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

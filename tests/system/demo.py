@@ -18,6 +18,8 @@ with journald():
         pool.start().measured()
         show("condor_status -af:h Name KFlops CoreBenchScore CoreBenchCores CoreBenchStatus")
         show("condor_corebench status")
+        show("condor_corebench doctor")
+        show("condor_corebench pool")
         show("journalctl --no-pager -t condor_corebench -o cat")
     finally:
         pool.stop()

@@ -121,6 +121,8 @@ class Pool:
         for directory in (LOG_DIR, "/var/spool/condor", "/var/lib/condor", "/run/condor", "/run/lock/condor"):
             shutil.rmtree(directory, ignore_errors=True)
             sh("install", "-d", "-o", "condor", "-g", "condor", directory)
+        for left in [*CONFIG_D.glob("zz*"), *Path("/etc/condor/passwords.d").glob("corebench")]:
+            left.unlink()
         (CONFIG_D / "10-pool.conf").write_text(BASE)
         (CONFIG_D / "90-corebench.conf").write_text(sh(COMMAND, "config") + "\n" if ours else "")
         (CONFIG_D / "99-test.conf").write_text(config + "\n")

@@ -10,7 +10,8 @@ from corebench.condor.snippets import NOT_SET, UNRESTRICTED
 from corebench.measure.score import METHOD
 from corebench.pool import benchmark_jobs, updater
 from tests import fakes
-from tests.system.pool import COMMAND, SLEEPER, script, sh, stock, until
+from tests.system.advice import doctor, paste
+from tests.system.pool import COMMAND, SLEEPER, alive, script, sh, stock, until
 
 BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
 
@@ -24,6 +25,7 @@ def scored(score, method=METHOD):
 def advertise(scores, **others):
     facts = {"MyAddress": "<127.0.0.1:1>", "Arch": "X86_64", "OpSys": "LINUX", "HasFileTransfer": True}
     facts |= {"Memory": 1000, "Disk": 10**9, "Cpus": 8, "Requirements": True, **others}
+    facts["CondorVersion"] = sh("condor_version").splitlines()[0]  # from 25 on, jobs ask for it
     text = fakes.long_text(fakes.slot(name, score, **facts) for name, score in scores.items())
     sh("condor_advertise", "-multiple", "UPDATE_STARTD_AD", input=text)
 
@@ -119,6 +121,7 @@ def test_no_job_and_no_owner_holds_up_the_updater(pool):
     until(lambda: pool.jobs(other, "MinDecile") == [{"MinDecile": 50}], pause=1)
     until(lambda: {job["MinDecile"] for job in pool.jobs(many, "MinDecile")} == {50}, 60, 2)
     [job] = pool.jobs(circular, "MinDecile", "MinDecileReason")
+    assert len(report("jobs", "--constraint", f"ClusterId != {many}")["jobs"]) == 2
     assert job["MinDecile"] is None and job["MinDecileReason"] != NOT_SET
     advertise({"slow": 30.0})
     until(lambda: set(sh("condor_q", "-all", many, other, "-af", "MinDecile").split()) == {"30.0"}, 120, 2)
@@ -154,7 +157,10 @@ def test_a_list_of_transforms_without_ours_is_reported_to_the_user_and_the_admin
     until(lambda: "JOB_TRANSFORM_NAMES does not include CoreBench" in pool.log())
     assert UNRESTRICTED in " ".join(submitted("").split())
     until(lambda: pool.jobs(3, "MinDecileReason") == [{"MinDecileReason": UNRESTRICTED}] * 2)
-    assert '"no-transform"' in sh(COMMAND, "doctor", "--json", check=False)
+    job = until(lambda: pool.process("sleep 6000"))
+    paste("no-transform")
+    assert "no-transform" not in doctor() and "any machine" not in submitted("hold = true")
+    assert alive(job)
 
 
 def test_each_kind_of_real_job_here_and_from_another_schedd(pool):

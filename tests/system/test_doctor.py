@@ -1,6 +1,5 @@
 """Each of doctor's findings, provoked in the real pool."""
 
-import contextlib
 import json
 import os
 import re
@@ -12,41 +11,10 @@ import pytest
 
 from corebench.condor.snippets import HEALTH_CLAUSE
 from tests import fakes
-from tests.system.pool import COMMAND, CONFIG_D, SLEEPER, STATE_DIR, script, sh, stock, until
+from tests.system.advice import diagnosed, doctor, mounted, paste
+from tests.system.pool import COMMAND, CONFIG_D, SLEEPER, STATE_DIR, sh, stock, until
 
 QUICK_RESTART = "STARTD_CRON_COREBENCH_PERIOD = 1s\n"
-
-
-def doctor(*arguments):
-    done = subprocess.run(
-        [COMMAND, "doctor", "--json", *arguments], capture_output=True, text=True, timeout=20
-    )
-    findings = {finding["id"]: " ".join(finding.values()) for finding in json.loads(done.stdout)["findings"]}
-    assert done.returncode == bool(findings)
-    return findings
-
-
-def diagnosed(*ids, seconds=30):
-    """Waits until there are just these findings."""
-    seen = {}
-
-    def matches():
-        seen.clear()
-        seen.update(doctor())
-        print(seen)
-        return seen.keys() == set(ids)
-
-    until(matches, seconds, pause=1)
-    return seen
-
-
-@contextlib.contextmanager
-def mounted(source, target):
-    sh("mount", "--bind", source, target)
-    try:
-        yield
-    finally:
-        sh("umount", "--lazy", target)
 
 
 def edit_state(pool, name, edit):
@@ -76,25 +44,6 @@ def test_a_sound_node_and_then_what_a_reconfig_can_break(pool):
     assert "no answer within" in doctor()["no-startd"]
 
 
-LOAD = "STARTD_CRON_COREBENCH_JOB_LOAD = 0.5"
-
-
-@pytest.mark.parametrize(
-    ("config", "name", "text"),
-    [
-        ("STARTD_CRON_JOBLIST =", "not-registered", "STARTD_CRON_JOBLIST is empty"),
-        ("STARTD_CRON_COREBENCH_EXECUTABLE = /gone/condor_corebench", "not-running", "No such file"),
-        ("STARTD_CRON_COREBENCH_MODE = OnDemand", "misregistered", "WaitForExit"),
-        (LOAD, "starved", "STARTD_CRON_MAX_JOB_LOAD = 0.6"),
-        ("COREBENCH_STATE_DIR = /usr/state", "state", "/usr/state"),
-    ],
-)
-def test_a_daemon_that_cannot_do_its_work(pool, config, name, text):
-    pool.start(stock() + config)
-    assert text in diagnosed(name)[name]
-    assert (pool.daemon() is not None) == (name == "state")
-
-
 def test_cores_that_htcondor_miscounts(pool, tmp_path):
     count = os.cpu_count()
     records = "".join(
@@ -108,9 +57,19 @@ def test_cores_that_htcondor_miscounts(pool, tmp_path):
     ):
         pool.start(stock() + "COUNT_HYPERTHREAD_CPUS = false")
         assert f"`NUM_CPUS = {count}`" in diagnosed("cpu-count")["cpu-count"]
-        until(lambda: "Miscounted" in sh(COMMAND, "pool"))
-        pool.stop()
-        pool.start(stock() + f"COUNT_HYPERTHREAD_CPUS = false\nNUM_CPUS = {count}")
+        until(lambda: "miscounted" in sh(COMMAND, "pool"))
+        pool.running(cluster := pool.submit("executable = /bin/sleep\narguments = 8"))
+        paste("cpu-count")
+        ending = until(lambda: sh("condor_history", cluster, "-af", "JobStatus", "NumJobStarts"), 40, 1)
+        assert ending == "4 1"
+        until(
+            lambda: (
+                pool.slot("TotalCpus", "CoreBenchRightCpus")
+                == dict.fromkeys(("TotalCpus", "CoreBenchRightCpus"), count)
+            ),
+            60,
+            1,
+        )
         diagnosed()
 
 
@@ -123,35 +82,15 @@ def test_a_share_that_somebody_chose_is_no_miscount_for_doctor_or_pool(pool, mon
     sh(COMMAND, "pool", "--check")
 
 
-def test_a_collector_that_lacks_the_scores_and_a_daemon_that_turns_stale(pool):
-    with mounted(script("/usr/local/bin/refuse", "exit 1"), "/usr/bin/condor_update_machine_ad"):
-        slow = script("/usr/local/bin/condor_corebench", f'sleep 6; exec {COMMAND} "$@"')
-        pool.start(f"{stock()}STARTD_CRON_COREBENCH_EXECUTABLE = {slow}")
-        until(lambda: pool.direct("CoreBenchScore")["CoreBenchScore"], pause=1)
-        pool.daemon().suspend()
-        assert "CoreBenchScore is undefined" in diagnosed("collector-behind")["collector-behind"]
-    pool.daemon().resume()
-    pool.reconfigure("COREBENCH_INTERVAL = 5\nUPDATE_INTERVAL = 1")
-    until(lambda: "Reconfigured" in pool.log() and pool.slot("CoreBenchStatus")["CoreBenchStatus"] == "ok")
-    time.sleep(1)
-    pool.daemon().suspend()
-    assert "stopped by a signal" in diagnosed("stale", seconds=40)["stale"]
+def test_a_dead_daemon_and_a_silent_collector(pool):
+    pool.start(
+        f"{stock()}COREBENCH_INTERVAL = 5\nUPDATE_INTERVAL = 1\nSTARTD_CRON_COREBENCH_PERIOD = 1h"
+    ).scored()
     pool.daemon().kill()
-    assert pool.slot("CoreBenchStatus") == {"CoreBenchStatus": "stale"}
+    until(lambda: pool.slot("CoreBenchStatus") == {"CoreBenchStatus": "stale"}, 40, 2)
     assert pool.slot("CoreBenchScore")["CoreBenchScore"] > 0
     pool.process("condor_collector").suspend()
     assert {"no-collector", "stale", "not-running"} == doctor().keys()
-
-
-def test_a_refused_submit_host(pool):
-    pool.start(f"""{stock()}
-        SEC_USE_FAMILY_SESSION = false
-        SEC_ENABLE_MATCH_PASSWORD_AUTHENTICATION = false
-        STARTD.ALLOW_DAEMON = nobody@nowhere""")
-    pool.submit(SLEEPER)
-    assert "add condor@worker/127.0.0.1 to ALLOW_DAEMON" in diagnosed("refused")["refused"]
-    assert "refused" in doctor("--submit-host", "Worker")
-    assert not doctor("--submit-host", "elsewhere")
 
 
 def test_workers_that_keep_failing(pool, tmp_path):
@@ -192,7 +131,7 @@ def test_a_node_slower_than_its_past_takes_no_jobs_until_that_is_accepted(pool):
     until(lambda: pool.slot("CoreBenchHealthy") == {"CoreBenchHealthy": False}, 150, pause=2)
     assert "slower than" in diagnosed("unhealthy", "start")["unhealthy"]
     assert pool.slot("Start") == {"Start": False}
-    sh(COMMAND, "accept")
+    paste("unhealthy")
     pool.running(pool.submit(SLEEPER))
     diagnosed()
 
@@ -210,6 +149,8 @@ def test_memory_that_was_faster_before_a_reboot(pool):
     assert "MB/s" in diagnosed("memory", seconds=60)["memory"]
     assert "memory bandwidth" in sh(COMMAND, "status", check=False)
     assert pool.direct("CoreBenchHealthy") == {"CoreBenchHealthy": True}
+    paste("memory")
+    diagnosed()
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_missing_figures_are_supplied(pool, config):
 
 @pytest.mark.parametrize("executable", ["/nonexistent", "/bin/false"])
 def test_stock_figures_are_there_if_we_cannot_start(pool, executable):
-    pool.start(f"{stock()}STARTD_CRON_COREBENCH_EXECUTABLE = {executable}")
+    pool.start(f"{stock()}STARTD_CRON_COREBENCH_EXECUTABLE = {executable}\nUPDATE_INTERVAL = 5")
     slot = until(lambda: (found := pool.slot(*FIGURES))["KFlops"] and found["Mips"] and found)
     assert (slot["KFlops"], slot["Mips"], slot["CoreBenchKFlops"]) == (7_000_000, 55_000, None)
 

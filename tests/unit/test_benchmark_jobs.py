@@ -70,7 +70,9 @@ def test_a_method_from_an_ad_stays_text_in_the_threshold():
 
 
 def test_each_job_gets_the_slowest_tenth_of_the_machines_it_could_run_on():
-    busy_and_big = slot("big", 200.0, Memory=0, TotalSlotMemory=512, PartitionableSlot=True)
+    busy_and_big = slot(
+        "big", 200.0, CoreBenchModel="Big", Memory=0, TotalSlotMemory=512, PartitionableSlot=True
+    )
     private = slot("private", 1.0, Requirements=Expression('TARGET.Owner =?= "bob"'))
     assert decide(
         [*TEN[1:], busy_and_big, private],

@@ -104,7 +104,9 @@ def test_check_and_a_row_for_each_machine(tmp_path):
     assert corebench("pool", "--check", "--ads", saved(tmp_path, PEERS)).stdout == ""
     assert "0 of 0 machines" in corebench("pool", "--check", "--ads", saved(tmp_path, []), status=1).stdout
     command = "pool", "--ads", saved(tmp_path, [*PEERS, slot("=odd", 30)])
-    assert corebench(*command, "--check", status=1).stdout.split()[:4] == ["Slow:", "1", "machine", "=odd"]
+    assert corebench(*command, "--check", status=1).stdout.startswith(
+        "\nSlower than their model: 1 machine\n  =odd"
+    )
     rows, hosts = (
         list(csv.DictReader(corebench(*command, "--csv").stdout.splitlines())),
         corebench_json(*command)["hosts"],

@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import classad2
 import pytest
@@ -8,7 +9,9 @@ from hypothesis import strategies as st
 from corebench.condor.ads import references
 from corebench.condor.policy import clauses
 from corebench.condor.snippets import HEALTH_CLAUSE
-from corebench.doctor.facts import blockers, recent_denials
+from corebench.doctor import security
+from corebench.doctor.facts import Inspection, Source, blockers, recent_denials
+from corebench.doctor.verdicts import Finding, Fine
 from tests.commands import corebench_json
 
 SLOT = classad2.ClassAd(
@@ -78,27 +81,48 @@ def test_the_start_clause_fails_open(ad, starts):
     assert classad2.ExprTree(HEALTH_CLAUSE).eval(classad2.ClassAd(f"[{ad}]")) is starts
 
 
-def test_only_recent_refused_claims_under_the_current_configuration_count():
-    def line(host, command="REQUEST_CLAIM", age_s=60):
-        when = time.strftime("%m/%d/%y %H:%M:%S", time.localtime(time.time() - age_s))
-        return (
-            f"{when} PERMISSION DENIED to condor@pool from host {host} for command 442 ({command}), "
-            "access level DAEMON: reason: no matching ALLOW entry; "
-            f"identifiers used for this host: {host},AP.example, hostname size = 1\n"
-        )
-
-    log = (
-        line("old")
-        + "01/01/27 00:00:00 Got SIGHUP.  Re-reading\n"
-        + line("late", age_s=10**6)
-        + line("tool", "DC_RECONFIG")
+def denied(host="192.0.2.7", command="REQUEST_CLAIM", age_s=60, user="condor@pool"):
+    when = time.strftime("%m/%d/%y %H:%M:%S", time.localtime(time.time() - age_s))
+    return (
+        f"{when} PERMISSION DENIED to {user} from host {host} for command 442 ({command}), "
+        "access level DAEMON: reason: no matching ALLOW entry; "
+        f"identifiers used for this host: {host},AP.example, hostname size = 1\n"
     )
-    [denial] = recent_denials(log + 3 * line("192.0.2.7"), time.time())
+
+
+def test_only_recent_refused_claims_count():
+    log = denied("late", age_s=10**6) + denied("tool", "DC_RECONFIG") + 3 * denied()
+    [denial] = recent_denials(log, time.time())
     assert (denial.names, denial.level, denial.reason) == (
         {"192.0.2.7", "ap.example"},
         "DAEMON",
         "no matching ALLOW entry",
     )
+
+
+RECONFIGURED, ACCEPTED = "01/01/27 00:00:00 Got SIGHUP.  Re-reading\n", "slot1_1: Request accepted.\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "allowed", "clients", "stands"),
+    [
+        (denied() + RECONFIGURED, "nobody@nowhere", [], True),
+        (denied() + RECONFIGURED, "x, condor@*/*.example", [], False),
+        (denied(), "condor@*", [], True),
+        (denied() + ACCEPTED, "", ["other"], True),
+        (denied() + ACCEPTED, "", ["ap.example"], False),
+        (denied(age_s=7200) + ACCEPTED, "", [], False),
+    ],
+    ids=["a bare reconfig", "mended", "not yet in force", "another host got in", "it got in", "long ago"],
+)
+def test_a_refusal_stands_until_something_shows_it_mended(log, allowed, clients, stands):
+    facts = SimpleNamespace(
+        denials=recent_denials(log, time.time()),
+        submit_host=None,
+        startd=Inspection({}, (), frozenset(clients)),
+        sources={"ALLOW_DAEMON": Source("STARTD.ALLOW_DAEMON", allowed, "a file, line 3")},
+    )
+    assert list(map(type, security.refusals(facts))) == [Finding if stands else Fine]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from corebench import BadInput, Failure, hepscore
 from corebench.doctor import checks
-from corebench.doctor.checks import Finding, Unknown
+from corebench.doctor.verdicts import Finding, Unknown
 from corebench.hepscore import Imported
 from corebench.machine.cgroups import Limits
 from corebench.machine.sysfs import HOST

@@ -98,7 +98,7 @@ def test_repair_touches_only_what_is_broken(kflops, facts, expected):
     for policy, names in ((Stock.REPAIR, expected), (Stock.REPLACE, BOTH), (Stock.LEAVE, set())):
         startd = Startd(kflops, stock=policy)
         startd.facts = facts
-        assert startd.wait(700).ours(STOCK_TAG) == names
+        assert startd.wait(80 if facts.get("benchmarking") else 700).ours(STOCK_TAG) == names
 
 
 def test_a_repair_has_no_gap_across_a_restart_even_without_a_score():
@@ -223,3 +223,14 @@ def test_after_any_events_the_startd_has_the_truth_and_was_never_pestered(events
     assert max(b - a for a, b in zip(beats, beats[1:])) <= publisher.MAX_HEARTBEAT_S + 1e-6
     for a, b in zip(forced, forced[1:]):
         assert b - a >= publisher.UPDATE_GAP_S - 1e-6 or any(a <= start <= b for start in lives)
+
+
+def test_figures_are_supplied_when_htcondors_own_benchmark_never_ends():
+    startd = Startd()
+    startd.stock, startd.facts = (
+        {"KFlops": 7_000_000, "Mips": None},
+        {"benchmarking": True, "benchmarked": False},
+    )
+    assert not startd.wait(60).ours(STOCK_TAG)
+    startd.facts["benchmarking"] = False  # a job has taken the slot
+    assert startd.wait(40).ours(STOCK_TAG) == {"Mips"}

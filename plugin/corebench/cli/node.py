@@ -68,7 +68,9 @@ def status_command(arguments: argparse.Namespace) -> int:
             "Change": change
             and f"{signed_percent(change.size)} on {date(change.time)}, along with: {change.reason}",
             "Metrics": state.daemon and state.daemon.metrics_problem,
-            "Replaces": state.daemon.replaced if state.daemon else "",
+            "Replaces": state.daemon
+            and state.daemon.replaced
+            and f"HTCondor's {state.daemon.replaced}, by ours",
             "State": state.loaded.problem or str(path),
             "Earlier": "; ".join(
                 f"{count(number, 'result')} of method {method}, shown only by `trend`"

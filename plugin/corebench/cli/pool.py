@@ -13,7 +13,7 @@ from corebench import BadInput, figure, hepscore, metrics
 from corebench.cli import options
 from corebench.machine.setup import NOTHING_KNOWN
 from corebench.pool import plot
-from corebench.pool.concerns import Concern
+from corebench.pool.concerns import HEADINGS, Concern
 from corebench.pool.report import HOST_FIELDS, Bin, Changed, Model, Report, Unscored, host_rows, report
 from corebench.pool.site_score import SiteScore, site_score
 from corebench.text import by_method, columns, count, date, plain, short_model, wrapped, write_csv
@@ -166,7 +166,7 @@ def _show_changes(groups: list[Changed]) -> None:
 
 
 def _show_concerns(kind: str, concerns: list[Concern]) -> None:
-    print(f"\n{kind[0].upper()}{kind[1:]}: {count(len(concerns), 'machine')}")
+    print(f"\n{HEADINGS.get(kind, kind[0].upper() + kind[1:])}: {count(len(concerns), 'machine')}")
     shown = [(plain(each.machine, 60), plain(each.detail, 200)) for each in concerns[:SHOWN_PER_KIND]]
     width = max(len(machine) for machine, _ in shown)
     for machine, detail in shown:

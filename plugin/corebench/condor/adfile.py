@@ -247,7 +247,9 @@ def from_tool(command: Sequence[str], wanted: Collection[str]) -> Iterator[Table
 
     They evaluate each attribute for us, as they would not print those that it refers to.
     """
-    command = [*command, "-af:lngV", *wanted]
+    # With -af, an attribute that refers to itself would leave a blank line within the ad.
+    formats = [("-format", f"{name} = %V\n", name) for name in wanted]
+    command = [*command, *chain.from_iterable(formats), "-format", "ClusterId = %V\n\n", "ClusterId"]
     with tempfile.TemporaryFile("w+", errors="replace") as complaints:
         try:
             tool = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=complaints)

@@ -15,6 +15,17 @@ from corebench import Failure
 from corebench.process import forked
 
 T = TypeVar("T")
+ANONYMOUS = [f"SEC_CLIENT_{part}" for part in ("AUTHENTICATION", "ENCRYPTION", "INTEGRITY")]
+
+
+def read(htcondor: Any, query: Callable[[], T]) -> T:
+    """For use within `call`. A cron job has no token, but a daemon may not demand one for reading."""
+    try:
+        return query()
+    except Exception:  # its class differs between releases
+        for name in ANONYMOUS:
+            htcondor.param[name] = "OPTIONAL"
+        return query()
 
 
 def call(what: str, function: Callable[[Any], T], deadline_s: float) -> T:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -49,6 +50,15 @@ class Config:
     startd_attrs: frozenset[str]  # the site's own, in lower case
     start_log: Path
     lacks_transform: bool
+    has_snippet: bool  # which describes our cron job, whether or not the job list names it
+    is_worker: bool
+    schedd_address_file: Path | None  # only if the schedd runs our updater
+    benchmarks: tuple[str, ...]  # the programs of HTCondor's own
+    config_dir: Path | None
+    main_file: Path
+    key_dir: Path
+    trust_domain: str
+    accepts_fs: bool  # a local user then needs no credential
 
     @property
     def cron_job(self) -> CronJob | None:
@@ -87,6 +97,9 @@ def from_settings(names: Collection[str], text: Callable[[str], str]) -> Config:
         with contextlib.suppress(ValueError):
             return knobs.number(knobs.tidy(text(name)))
         return default
+
+    def words(name: str) -> list[str]:
+        return re.findall(r"\w+", text(name).upper())
 
     def count(name: str) -> int | None:
         return int(min(max(number(name), 0), 2**31)) or None
@@ -128,5 +141,20 @@ def from_settings(names: Collection[str], text: Callable[[str], str]) -> Config:
         count_threads=text("COUNT_HYPERTHREAD_CPUS").lower() not in ("false", "0"),
         startd_attrs=frozenset(sites),
         lacks_transform=lacks_transform(text),
+        has_snippet=bool(text(f"STARTD_CRON_{JOB}_EXECUTABLE")),
+        is_worker="STARTD" in words("DAEMON_LIST") or "SCHEDD" not in words("DAEMON_LIST"),
+        schedd_address_file=path("SCHEDD_ADDRESS_FILE") if JOB in words("SCHEDD_CRON_JOBLIST") else None,
+        benchmarks=tuple(
+            filter(None, (text(f"BENCHMARKS_{name}_EXECUTABLE") for name in ("MIPS", "KFLOPS")))
+        ),
+        config_dir=Path(folders[-1])
+        if (folders := text("LOCAL_CONFIG_DIR").replace(",", " ").split())
+        else None,
+        main_file=Path(os.environ.get("CONDOR_CONFIG", "/etc/condor/condor_config")),
+        key_dir=Path(text("SEC_PASSWORD_DIRECTORY")),
+        trust_domain=text("TRUST_DOMAIN").replace(",", " ").partition(" ")[0],
+        accepts_fs=all(
+            "FS" in (words(name) or ["FS"]) for name in names if name.endswith("_AUTHENTICATION_METHODS")
+        ),
         start_log=Path(text("STARTD_LOG")),
     )

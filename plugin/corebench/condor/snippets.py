@@ -12,6 +12,7 @@ from corebench.condor.knobs import KNOBS
 from corebench.state.status import Status
 
 RESTART_S = 10
+PACKAGED = "/usr/share/htcondor-corebench/startd.conf"
 # True unless we are alive and say otherwise: it fails open when we are absent or stale.
 HEALTH_CLAUSE = f'(MY.{HEALTHY} =!= false || MY.{STATUS} =?= "{Status.STALE.value}")'
 

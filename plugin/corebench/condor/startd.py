@@ -28,6 +28,7 @@ from corebench.measure.score import METHOD
 from corebench.text import plain
 
 DEADLINE_S = 4.0
+STUCK_S = 90  # HTCondor's benchmarks take about 21 s, but condor_mips can loop for ever on fast CPUs
 HEPSCORE = (HEPSPEC, APEL_SPECS, APEL_SCALING)
 UPDATE_TOOL = "condor_update_machine_ad"
 
@@ -63,9 +64,13 @@ def configured_at(config: Config) -> float:
     return 0.0
 
 
-def slot_ads(htcondor: Any, where: str, names: list[str]) -> list[Any]:
+def slot_ads(
+    htcondor: Any, where: str, names: list[str], constraint: str = "DynamicSlot =!= true"
+) -> list[Any]:
     """For use within bindings.call. No names means all."""
-    ads: list[Any] = htcondor.Collector(where).query(htcondor.AdType.Startd, "DynamicSlot =!= true", names)
+    ads: list[Any] = bindings.read(
+        htcondor, lambda: htcondor.Collector(where).query(htcondor.AdType.Startd, constraint, names)
+    )
     if not ads:
         raise Failure("it has no slots yet")
     return ads
@@ -96,23 +101,32 @@ def query_slots(config: Config) -> Slots:
     return bindings.call("query the startd", query, DEADLINE_S)
 
 
-def force_update(config: Config) -> None:
-    """Make the startd send its slots to the collector now; before 24.0.18, a cron job's update:true does not.
-
-    The tool needs an attribute and leaves it in the ads until the startd restarts, so it gets a constant.
-    """
-    tool = shutil.which(UPDATE_TOOL, path=os.pathsep.join([*filter(None, config.tool_dirs), os.defpath]))
+def run_tool(config: Config, tool: str, *arguments: str, **options: Any) -> tuple[bool, str]:
+    """Whether it succeeded, and what it wrote."""
+    path = shutil.which(tool, path=os.pathsep.join([*filter(None, config.tool_dirs), os.defpath]))
     try:
         done = subprocess.run(
-            [tool or UPDATE_TOOL, "-name", address(config), "/dev/stdin"],
-            input=attributes.lines({METHOD_ID: METHOD}),
+            [path or tool, *arguments],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
             timeout=DEADLINE_S,
+            **options,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise Failure(f"cannot run {UPDATE_TOOL}: {error}") from None
-    if done.returncode:
-        raise Failure(f"{UPDATE_TOOL} failed: {plain(done.stdout, 300)}")
+        raise Failure(f"cannot run {tool}: {error}") from None
+    return not done.returncode, done.stdout
+
+
+def force_update(config: Config) -> None:
+    """Make the startd send its slots to the collector now; before 24.0.18, a cron job's update:true does not.
+
+    The tool needs an attribute and leaves it in the ads until the startd restarts, so it gets a constant.
+    """
+    ad = attributes.lines({METHOD_ID: METHOD})
+    succeeded, said = run_tool(config, UPDATE_TOOL, "-name", address(config), "/dev/stdin", input=ad)
+    if not succeeded:
+        raise Failure(
+            f"{UPDATE_TOOL} failed, so the collector must wait for the next update: {plain(said, 300)}"
+        )

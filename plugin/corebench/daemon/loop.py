@@ -47,6 +47,7 @@ from corebench.state.status import (
 MAX_SLEEP_S = 15.0  # how soon hot-plug, a new cpuset, a clock step or an upgrade is noticed
 RECONFIG_GAP_S, CONFIG_RETRY_S = 1.0, 30.0
 CATCH_UP_S = 5.0  # after a start, an old result only means that we were away
+HANDOVER_S = 60.0
 FIRST_REST_S, MAX_REST_S = 1.0, 300.0  # after an error
 
 
@@ -102,6 +103,16 @@ class Daemon:
     @property
     def _ad(self) -> Values:
         return {**self._values, attributes.STATUS: Status.FAILED.value} if self._crash else self._values
+
+    @property
+    def _is_changing_method(self) -> bool:
+        """After an upgrade, the last release's ad stays in the startd until we have a score to replace it."""
+        waiting = self._ad.get(attributes.STATUS) == Status.WAITING and not self._published.ours
+        return (
+            waiting
+            and bool(self._store.history.earlier)
+            and time.monotonic() < self._published.started + HANDOVER_S
+        )
 
     def _offered(self, node: Node | None) -> int:
         """NUM_CPUS takes effect only when the startd starts, so the startd's own word comes first."""
@@ -214,6 +225,9 @@ class Daemon:
     def _publish(self) -> bool:
         """Whether it talked to the startd, which may take until a deadline."""
         before, config = self._published, self._config
+        if self._is_changing_method:
+            self._post()
+            return False
         plan = publisher.plan(before, self._ad, self._imported, config, time.monotonic(), time.time())
         self._published, stock = plan.published, plan.published.stock
         self._post()
@@ -223,7 +237,7 @@ class Daemon:
             self._write_metrics()
             self._post()
         for name in sorted(attributes.STOCK.keys() & stock.keys() - before.stock.keys()):
-            message = f"Publishing our {stock[name]} as {name} (stock: {config.knobs.stock.value})"
+            message = f"Publishing our {stock[name]} as {name} (COREBENCH_STOCK = {config.knobs.stock.value})"
             self._journal.log(Event.REPLACED, message)
         slots = None
         try:
@@ -265,7 +279,7 @@ class Daemon:
         self._store.post(NOTICE, json.dumps(vars(notice)).encode())
 
     def _sleep(self, at_most_s: float) -> None:
-        wakes = [time.monotonic() + at_most_s, self._published.due]
+        wakes = [time.monotonic() + at_most_s, math.inf if self._is_changing_method else self._published.due]
         if self._store.may_measure:
             wakes.append(max(self._agenda.due, self._work_at))
         if self._alarms.reconfig:
@@ -314,7 +328,7 @@ class Daemon:
         knobs = self._config.knobs
         self._journal.directory = self._config.log_dir or knobs.state_dir
         age = f"{knobs.max_age} s" if knobs.max_age < math.inf else "never"
-        settings = f"interval {knobs.interval} s, stock {knobs.stock.value}, max age {age}"
+        settings = f"interval {knobs.interval} s, max age {age}, COREBENCH_STOCK {knobs.stock.value}"
         self._journal.log(event, f"{what}: {settings}, state in {knobs.state_dir}")
         for problem in self._config.problems:
             if problem not in known_problems:

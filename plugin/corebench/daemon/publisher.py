@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from corebench.condor import attributes
+from corebench.condor import attributes, startd
 from corebench.condor.attributes import IMPORTED, STOCK, Value, cron_ad
 from corebench.condor.config import Config
 from corebench.condor.knobs import Stock
@@ -57,6 +57,7 @@ class Published:
     ask_at: float = -math.inf
     slots: Slots | None = None
     answered_at: float = -math.inf
+    benchmarking_since: float = math.inf  # when we first saw HTCondor's own benchmarks running
     misses: int = 0  # in a row
     repair_by: Slots | None = None  # `slots`, unless what we did since has changed stock's names in them
     inherited: bool = True  # any replacements there may have been made under another policy
@@ -100,10 +101,11 @@ def answered(before: Published, slots: Slots | None, config: Config, now: float)
     if slots is None:
         rest_s = min(2.0 ** min(before.misses + 1 - SILENT_MISSES, 16), RECHECK_S)
         return replace(before, misses=before.misses + 1, ask_at=now + rest_s)
-    expected = slots.benchmarking or now - before.started < WATCH_FOR_S
-    undecided = config.knobs.stock is Stock.REPAIR and not _is_settled(slots, config)
-    ask_at = now + (WATCH_S if expected and undecided else RECHECK_S)
-    return replace(before, slots=slots, repair_by=slots, answered_at=now, misses=0, ask_at=ask_at)
+    since = min(before.benchmarking_since, now) if slots.benchmarking else before.benchmarking_since
+    after = replace(before, slots=slots, repair_by=slots, answered_at=now, misses=0, benchmarking_since=since)
+    expected = since < math.inf or now - before.started < WATCH_FOR_S
+    undecided = config.knobs.stock is Stock.REPAIR and not _is_settled(after, slots, config)
+    return replace(after, ask_at=now + (WATCH_S if expected and undecided else RECHECK_S))
 
 
 def reconfigured(before: Published, now: float) -> Published:
@@ -157,7 +159,7 @@ def _with_stock(state: Published, values: Values, config: Config, now: float) ->
         lifted = attributes.replacements({}, frozenset())
         return replace(state, stock=lifted, repair_by=None, inherited=False, ask_at=now + READ_S)
     else:
-        state, settled = replace(state, inherited=False), _is_settled(slots, config)
+        state, settled = replace(state, inherited=False), _is_settled(state, slots, config)
         names = slots.replaced.union(
             name
             for name, figure in slots.figures.items()
@@ -168,9 +170,10 @@ def _with_stock(state: Published, values: Values, config: Config, now: float) ->
     return replace(state, stock=attributes.replacements(values, names))
 
 
-def _is_settled(slots: Slots, config: Config) -> bool:
-    """Whether stock has had its turn, or will get none."""
-    return not slots.benchmarking and (slots.benchmarked or config.stock_off)
+def _is_settled(state: Published, slots: Slots, config: Config) -> bool:
+    """Whether HTCondor's own benchmarks have run, are stuck, or will not run."""
+    stuck = state.answered_at - state.benchmarking_since > startd.STUCK_S
+    return stuck or (not slots.benchmarking and (slots.benchmarked or config.stock_off))
 
 
 def _with_hepscore(

@@ -1,13 +1,11 @@
-"""What `doctor` makes of the facts: about our daemon, and about why a node might get too few jobs. Pure."""
+"""What `doctor` makes of the facts: about our results, and about why a node might get too few jobs. Pure."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Union
+import shlex
+from dataclasses import replace
 
 from corebench import PROGRAM, Failure
-from corebench.condor import snippets
 from corebench.condor.ads import Scalar, positive
 from corebench.condor.attributes import (
     LAST_RUN,
@@ -21,122 +19,34 @@ from corebench.condor.attributes import (
     is_valid_stock,
     literal,
 )
-from corebench.condor.config import CronJob
 from corebench.condor.knobs import Stock
+from corebench.doctor import registration, security
 from corebench.doctor.facts import Facts, Inspection, Values
-from corebench.log import FILE_NAME
+from corebench.doctor.verdicts import LOG, RECONFIG, Finding, Fine, Unknown, Verdicts, advice, setting
 from corebench.machine.cgroups import Limits
 from corebench.machine.node import right_cpus
 from corebench.measure.score import METHOD
 from corebench.state.comparison import DRIFT, change
+from corebench.state.directory import STATE
+from corebench.state.format import TooNew
 from corebench.state.health import memory_loss
 from corebench.state.status import Status
-from corebench.text import plain
+from corebench.text import duration, plain
 
-LOG = f"`journalctl -t {PROGRAM}` (or $(LOG)/{FILE_NAME})"
-PEACEFUL_RESTART = (
-    "Then run `condor_restart -peaceful -startd`. The node takes no new job until those that run have ended."
-)
-START_UP_S = 2
+ACCEPT = f"{PROGRAM} accept"
 UPDATE_GRACE_S = 15  # for an update that is on its way
 DIFFERENT = 0.03
 
 
-@dataclass(frozen=True)
-class Finding:
-    id: str  # stable, for monitoring
-    problem: str
-    evidence: str
-    remedy: str
-
-
-@dataclass(frozen=True)
-class Fine:
-    text: str
-
-
-@dataclass(frozen=True)
-class Unknown:
-    """Could not be checked, which is no reason for an alarm."""
-
-    text: str
-
-
-Verdicts = Iterator[Union[Finding, Fine, Unknown]]
-
-
-def daemon(facts: Facts) -> Verdicts:
-    job = facts.config.cron_job
-    if job is None:
-        listed = " ".join(job.name for job in facts.config.cron_jobs)
-        yield Finding(
-            "not-registered",
-            "The daemon is not registered with the startd",
-            f"STARTD_CRON_JOBLIST is {listed or 'empty'}",
-            "Put the output of `condor_corebench config` in /etc/condor/config.d, make sure that no later "
-            "file sets STARTD_CRON_JOBLIST without $(STARTD_CRON_JOBLIST), and run condor_reconfig.",
-        )
-    elif not job.stays or job.prefix:
-        yield Finding(
-            "misregistered",
-            "The cron job's settings break the daemon",
-            f"STARTD_CRON_{job.name}_MODE is {job.mode or 'unset'}, and _PREFIX is {job.prefix or 'unset'}",
-            "Set the mode to WaitForExit, remove the prefix, and restart the startd.",
-        )
-    elif facts.state.daemon is None and facts.now - facts.startd_configured < START_UP_S:
-        yield Unknown("the daemon: the startd was started or reconfigured only seconds ago")
-    elif facts.daemon_state is None:
-        if not isinstance(facts.startd, Failure):  # that has a finding of its own
-            yield _why_not_running(facts, job)
-    elif facts.state.daemon is None:
-        yield Finding(
-            "state",
-            "The daemon is running but has no hold on its state directory",
-            facts.state.loaded.problem or f"it has written nothing in {facts.config.knobs.state_dir}",
-            f"Make the directory writable for the daemon's user and this startd's alone. See {LOG}.",
-        )
-    else:
-        yield Fine("the daemon runs")
-
-
-def _why_not_running(facts: Facts, job: CronJob) -> Finding:
-    held = sum(other.load for other in facts.config.cron_jobs if other.stays and other is not job)
-    limit = facts.config.cron_max_load
-    if held + job.load > limit + 1e-9:
-        return Finding(
-            "starved",
-            "The cron load limit keeps the daemon from starting",
-            f"its load is {job.load:g}, other lasting jobs hold {held:g}, "
-            f"and STARTD_CRON_MAX_JOB_LOAD is {limit:g}",
-            f"Set STARTD_CRON_MAX_JOB_LOAD = {held + job.load + 0.1:g}, and run condor_reconfig.",
-        )
-    if facts.unlaunchable:
-        evidence = facts.unlaunchable
-        remedy = "Mend that, then run `condor_restart -startd`: a launch that failed is not tried again."
-    else:
-        evidence = f"no process runs {job.executable}"
-        remedy = (
-            f"Run condor_reconfig if it was just registered. Otherwise see {LOG} and the StartLog, and try "
-            "`condor_corebench run` as the daemon's user. Cron jobs do not start during stock benchmarks."
-        )
-    return Finding("not-running", "The daemon is not running", evidence, remedy)
-
-
 def knobs(facts: Facts) -> Verdicts:
     for problem in facts.config.problems:
-        name = problem.split()[0]
-        remedy = f"Find it with `condor_config_val -verbose {name}`, mend it, and run condor_reconfig."
+        source = facts.sources.get(problem.split()[0])
+        remedy = advice(
+            f"Mend or remove it in {source.place if source else 'the configuration'}, and then run:", RECONFIG
+        )
         yield Finding("bad-knob", "A setting is ignored", problem, remedy)
     if not facts.config.problems:
         yield Fine("knobs are valid")
-
-
-def transform(facts: Facts) -> Verdicts:
-    if facts.config.lacks_transform:
-        remedy = "Find it with `condor_config_val -v JOB_TRANSFORM_NAMES`, mend it, and run condor_reconfig."
-        yield Finding(
-            "no-transform", "Benchmark jobs are not kept to slow machines", snippets.NO_TRANSFORM, remedy
-        )
 
 
 def results(facts: Facts) -> Verdicts:
@@ -146,41 +56,62 @@ def results(facts: Facts) -> Verdicts:
         remedy = f"See {LOG} for why its runs are dropped."
         yield Finding("stale", "The advertised results are stale", state.cause, remedy)
     elif advertised == Status.STALE:
-        why, remedy = _why_stale(facts.daemon_state)
-        yield Finding("stale", "The advertised results are stale", f"its heartbeats stopped: {why}", remedy)
+        why, remedy = _why_stale(facts)
+        yield Finding(
+            "stale", "The advertised results are stale", f"They are no longer renewed: {why}.", remedy
+        )
     elif Status.FAILED in (advertised, state.status):
-        cause = state.cause or "the daemon gave the cause only in its log"
-        remedy = f"See {LOG}, and try `condor_corebench run` as the daemon's user."
+        cause = state.cause or "The daemon gave the cause only in its log."
+        remedy = f"See {LOG}, and try `{PROGRAM} run` as {facts.user}. The daemon keeps trying by itself."
         yield Finding("failed", "Measurements keep failing", cause, remedy)
     elif state.daemon:
         waiting = "" if state.status is Status.OK else f" (it needs {state.daemon.waiting_for})"
         yield Fine(f"results are {state.status.value}{waiting}")
     if state.loaded.problem and not state.loaded.writable:
-        remedy = "Upgrade again, or move the file away to start anew."
-        yield Finding("state", "Results are not being stored", state.loaded.problem, remedy)
-    if state.daemon and state.daemon.metrics_problem:
-        remedy = "Create that directory, let the user condor write in it, and run condor_reconfig."
+        yield Finding("state", "Results are not being stored", state.loaded.problem, _state_remedy(facts))
+    if state.daemon and state.daemon.metrics_problem and (file := facts.config.knobs.metrics_file):
+        folder = shlex.quote(str(file.parent))
+        opening = f"mkdir -p {folder} && chgrp {facts.user} {folder} && chmod g+w {folder}"
+        remedy = advice("Let the daemon create files in that directory:", opening, RECONFIG)
+        if file.parent in facts.shared_dirs:
+            remedy = "That directory holds more than metrics. Name a file in a directory of its own."
         yield Finding(
             "metrics", "No metrics are written for Prometheus", state.daemon.metrics_problem, remedy
         )
     if loss := memory_loss(state.loaded.history.health):
-        remedy = "Check the memory modules and their speed. If it is intended, run `condor_corebench accept`."
+        remedy = advice("Check the memory modules and their speed. If the loss is intended, run:", ACCEPT)
         yield Finding("memory", "The node has lost memory bandwidth", loss, remedy)
     if state.health_reason:
-        remedy = (
-            "Check cooling, power and firmware settings. If it is intended, run `condor_corebench accept`."
-        )
+        remedy = advice("Check cooling, power and firmware settings. If the change is intended, run:", ACCEPT)
         yield Finding("unhealthy", "The node is unhealthy", state.health_reason, remedy)
     elif state.scores:
         yield Fine("cores are healthy")
 
 
-def _why_stale(daemon_state: str | None) -> tuple[str, str]:
-    if daemon_state is None:
+def _state_remedy(facts: Facts) -> str:
+    """The file may hold years of good results, so no remedy discards it."""
+    file = shlex.quote(str(facts.config.knobs.state_dir / STATE))
+    restart = [f"kill {facts.daemon_pid}"] if facts.daemon_pid else []
+    if isinstance(facts.state.loaded.error, TooNew):
+        return "Keep the file, and install the newer release again."
+    if isinstance(facts.state.loaded.error, PermissionError):
+        text = "Keep the file, and let the daemon read it. The startd then starts the daemon anew:"
+        return advice(text, f"chown --no-dereference {facts.user} {file}", *restart)
+    return advice(
+        "Keep the file, which may be sound. Check the disk or the mount. Once it can be read:", *restart
+    )
+
+
+def _why_stale(facts: Facts) -> tuple[str, str]:
+    if facts.daemon_state is None:
         return "the daemon is not running", "Get it running again; the scores shown are its last ones."
-    if daemon_state == "stopped":
-        return "the daemon is stopped by a signal", "Send it SIGCONT, or kill it and it is restarted."
-    return "the daemon is stuck, or the clock just jumped", f"See {LOG}; if it lasts, kill it."
+    if facts.daemon_state == "stopped":
+        return "the daemon is stopped by a signal", advice("Let it go on:", f"kill -CONT {facts.daemon_pid}")
+    remedy = advice(
+        f"See {LOG}. If it lasts, end the daemon, and the startd starts it anew:",
+        f"kill -9 {facts.daemon_pid}",
+    )
+    return "the daemon is stuck, or the clock has just jumped", remedy
 
 
 def hepscore(facts: Facts) -> Verdicts:
@@ -226,19 +157,33 @@ def startd(facts: Facts) -> Verdicts:
 
 
 def _stock_figures(facts: Facts, slot: Values) -> Verdicts:
+    for stuck in facts.stuck_benchmarks:
+        yield Finding(
+            "stock-stuck",
+            "One of HTCondor's own benchmarks does not end",
+            f"{' '.join(stuck.command)} has run for {duration(stuck.age_s)}. In HTCondor 23.9, and 24.0 "
+            "before 24.0.10, condor_mips can loop for ever on fast CPUs. It takes a CPU, and no cron job "
+            "starts meanwhile.",
+            advice(
+                "End it. Our figures stand in for those that are missing. To keep it from coming back when "
+                "the startd restarts, upgrade HTCondor or set RunBenchmarks = false.",
+                f"kill {stuck.pid}",
+            ),
+        )
     invalid = [name for name in STOCK if slot.get(name) is not None and not is_valid_stock(slot[name])]
     for name in invalid:
-        remedy = (
-            "Set COREBENCH_STOCK = repair, and run condor_reconfig."
-            if facts.config.knobs.stock is Stock.LEAVE
-            else "The daemon replaces it once it runs and has a result."
-        )
+        remedy = "The daemon replaces it once it runs, has a result, and can query the startd."
+        if facts.config.knobs.stock is Stock.LEAVE:
+            line = setting(facts.config, "STARTD.COREBENCH_STOCK = repair")
+            remedy = advice("Let the daemon replace it:", line, RECONFIG)
         evidence = (
-            f"{name} = {slot[name]}, which fails `{name} > 0`; HTCondor's benchmark overflows on fast CPUs"
+            f"{name} = {slot[name]}, which fails `{name} > 0`. HTCondor's benchmark overflows on fast CPUs."
         )
         yield Finding("invalid-stock", f"The startd advertises an invalid {name}", evidence, remedy)
     if not invalid:
-        yield Fine(f"{slot[REPLACED]} replaced by ours" if slot.get(REPLACED) else "no invalid stock figure")
+        yield Fine(
+            f"{slot[REPLACED]} replaced by ours" if slot.get(REPLACED) else "KFlops and Mips are not invalid"
+        )
 
 
 def _cpu_count(facts: Facts, slot: Values) -> Verdicts:
@@ -257,8 +202,13 @@ def _cpu_count(facts: Facts, slot: Values) -> Verdicts:
     why = f"affinity, cpuset or quota leave it {right}"
     if count and offered != ours:
         why = f"sysfs shows {ours} {unit}; HTCondor reads /proc/cpuinfo, where {count.rule}"
-    remedy = f"Set `NUM_CPUS = {right}`. {PEACEFUL_RESTART}"
-    evidence = f"it offers {offered}, but {why}"
+    remedy = advice(
+        f"Set `NUM_CPUS = {right}`. The startd reads that only as it starts. A peaceful restart lets the "
+        "running jobs finish, and takes no new ones until then; leave it out to wait for the next restart.",
+        setting(facts.config, f"NUM_CPUS = {right}"),
+        "condor_restart -peaceful -startd",
+    )
+    evidence = f"It offers {offered}, but {why}."
     yield Finding("cpu-count", "The startd offers the wrong number of CPUs", evidence, remedy)
 
 
@@ -291,45 +241,28 @@ def _collector(facts: Facts, slot: Values) -> Verdicts:
     theirs = positive(copy.get(SCORE)) if copy else None
     if copy and (not score or (theirs and abs(theirs / score - 1) < DIFFERENT)):
         yield Fine("the collector is up to date")
-    elif facts.now - changed < UPDATE_GRACE_S:
-        yield Unknown("the collector's copy: the startd changed only seconds ago")
+    elif facts.now - changed < UPDATE_GRACE_S + facts.config.update_interval_s * bool(facts.locked_out):
+        yield Unknown("the collector's copy: the startd has changed, and its update may still be on the way")
     else:
         differs = f"its {SCORE} is {_shown(theirs)}, and the startd's {score}"
         evidence = differs if copy else f"it has no {slot.get('Name')}"
-        remedy = (
-            "Look for failed updates in the StartLog and CollectorLog (ALLOW_ADVERTISE_STARTD, tokens), "
-            "and for condor_update_machine_ad in our log. condor_reconfig makes the startd send an update."
+        remedy = advice(
+            "Make the startd send an update. If the collector falls behind again, look for refused updates "
+            "in the StartLog and the CollectorLog, and for condor_update_machine_ad in our log.",
+            RECONFIG,
         )
         yield Finding("collector-behind", "The collector lacks what the startd has", evidence, remedy)
 
 
-def refusals(facts: Facts) -> Verdicts:
-    if isinstance(facts.denials, Failure):
-        yield Unknown(f"refused submit hosts: {facts.denials}")
-        return
-    host = (facts.submit_host or "").lower()
-    denials = [
-        denial
-        for denial in facts.denials
-        if not host or any(host in (name, name.partition(".")[0]) for name in denial.names)
-    ]
-    for denial in denials:
-        yield Finding(
-            "refused",
-            f"The startd refuses claims from {denial.host}",
-            f"the StartLog denies {denial.level} access to {denial.user}: {denial.reason}",
-            f"If that is a submit host of yours, add {denial.user}/{denial.host} to ALLOW_{denial.level} "
-            f"and keep it out of DENY_{denial.level}, then run condor_reconfig. "
-            "No clause of the jobs' requirements is to blame.",
-        )
-    if host and not denials:
-        test = f"condor_ping -type STARTD -name {facts.hardware.partition('|')[0]} DAEMON"
-        yield Unknown(f"{host}: the StartLog has no refusal of it; on that host, try `{test}` as condor")
-    elif not denials:
-        yield Fine("no refused claims in the StartLog")
-
-
-ALL = (daemon, knobs, transform, results, startd, refusals, hepscore)
+def for_host(facts: Facts) -> Verdicts:
+    """An access point without a startd gets only the checks that concern it."""
+    yield from registration.transform(facts)
+    yield from security.tokens(facts)
+    if facts.config.is_worker:
+        for check in (registration.daemon, knobs, results, startd, security.refusals, hepscore):
+            yield from check(facts)
+    else:
+        yield Fine("this host runs no startd, so only its schedd was checked")
 
 
 def _shown(value: Scalar) -> str:

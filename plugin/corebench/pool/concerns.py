@@ -16,6 +16,19 @@ OTHER_WAY, OTHER_SETUP = 0.25, 0.55  # tolerances beside machines that were meas
 MINORITY = 4  # a setup is odd where the usual one is so many times as common
 OLD_S, OLDER = 86400, 4  # a result is old beyond this age, and so many times the usual one
 NOT_INSTALLED = "not running us"
+# A kind is a stable key for scripts. Those that do not read well have a heading of their own.
+HEADINGS = {
+    NOT_INSTALLED: "corebench is not running",
+    "stale": "Results are stale",
+    "failed": "Measuring has failed",
+    "waiting": "Waiting for a first result",
+    "slow": "Slower than their model",
+    "fast": "Faster than their model",
+    "fewer cores": "Fewer cores than their model",
+    "more cores": "More cores than their model",
+    "other SMT state": "SMT differs from their model",
+    "miscounted": "CPUs are miscounted",
+}
 
 
 @dataclass(frozen=True)
@@ -130,11 +143,15 @@ def _odd_speeds(peers: Sequence[Machine]) -> Found:
             if len(others := speeds[circle]) >= MIN_ALIKE:
                 ratio = to_peers(speed, others)
                 if is_slow(min(ratio, 1 / ratio), tolerance):
-                    found.append((ratio, machine, len(others) - 1))
+                    found.append((ratio, machine, len(others)))
                 break
     for ratio, machine, like in sorted(found, key=lambda each: -abs(each[0] - 1)):
         kind, side = ("slow", "below") if ratio < 1 else ("fast", "above")
-        yield machine, kind, f"{machine.score:.1f}, {abs(1 - ratio):.0%} {side} {like:,} like it"
+        yield (
+            machine,
+            kind,
+            f"scores {machine.score:.1f}, {abs(1 - ratio):.0%} {side} the median of {like:,} such machines",
+        )
 
 
 def _odd_counts(peers: Sequence[Machine]) -> Found:
@@ -168,10 +185,8 @@ def _low_bandwidths(peers: Sequence[Machine]) -> Found:
         rates = sorted(each.memory_mbps or 0 for each in group)
         for each in group:
             if len(group) >= MIN_ALIKE and is_slow(ratio := to_peers(each.memory_mbps or 0, rates), FAULT):
-                detail = (
-                    f"{each.memory_mbps:,.0f} MB/s per CPU, {1 - ratio:.0%} below {len(group) - 1:,} like it"
-                )
-                yield each, "low memory bandwidth", detail
+                detail = f"{each.memory_mbps:,.0f} MB/s per CPU, {1 - ratio:.0%} below the median of {len(group):,}"
+                yield each, "low memory bandwidth", f"{detail} such machines"
 
 
 def _old_results(machines: Sequence[Machine]) -> Found:

@@ -130,9 +130,14 @@ class _Queue:
         return Counter(job.owner for job in jobs)
 
     def _slots(self, names: frozenset[str]) -> list[Any] | None:
+        htcondor = self._htcondor
         projection = [*SLOT_NAMES, *names, *(f"TotalSlot{name}" for name in resources(names))]
         with contextlib.suppress(Exception):  # its class differs between releases
-            return list(self._htcondor.Collector().query(self._htcondor.AdType.Startd, SCORED, projection))
+            return list(
+                bindings.read(
+                    htcondor, lambda: htcondor.Collector().query(htcondor.AdType.Startd, SCORED, projection)
+                )
+            )
         return None
 
     def _edit(self, changes: Sequence[tuple[Job, Threshold]]) -> None:

@@ -35,6 +35,7 @@ class Loaded:
     problem: str | None = None  # unless it says otherwise, the next save sets the file aside
     writable: bool = True  # False where the file may be good, though we cannot read it
     foreign: bool = False  # measured on other hardware
+    error: Exception | None = None  # why it is not writable
 
 
 def read_file(path: Path) -> bytes:
@@ -79,7 +80,9 @@ def load(directory: Path, hardware: str) -> Loaded:
         return Loaded(History())
     except (OSError, TooNew) as error:
         why = getattr(error, "strerror", error)
-        return Loaded(History(), f"{path} is left as it is, and no result is stored: {why}", False)
+        return Loaded(
+            History(), f"{path} is left as it is, and no result is stored: {why}", False, error=error
+        )
     except Damaged as error:
         try:
             state = decode(read_file(directory / COPY))
