@@ -185,8 +185,8 @@ def _low_bandwidths(peers: Sequence[Machine]) -> Found:
         rates = sorted(each.memory_mbps or 0 for each in group)
         for each in group:
             if len(group) >= MIN_ALIKE and is_slow(ratio := to_peers(each.memory_mbps or 0, rates), FAULT):
-                detail = f"{each.memory_mbps:,.0f} MB/s per CPU, {1 - ratio:.0%} below the median of {len(group):,}"
-                yield each, "low memory bandwidth", f"{detail} such machines"
+                detail = f"{each.memory_mbps:,.0f} MB/s per CPU, {1 - ratio:.0%} below the median"
+                yield each, "low memory bandwidth", f"{detail} of {len(group):,} such machines"
 
 
 def _old_results(machines: Sequence[Machine]) -> Found:
