@@ -87,9 +87,13 @@ def test_the_catalog_explains_every_message():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page in [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")]:
+        for file, part in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if part else [""]
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert part in anchors, f"{page.name} links to {file}#{part}"
 
 
 @pytest.mark.parametrize("layer", LAYERS)
