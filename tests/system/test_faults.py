@@ -311,7 +311,7 @@ def test_a_mitigation_starts_a_new_baseline(start, tmp_path):
         (tmp_path / "cmdline").write_text("spec_store_bypass_disable=on")
         command = within("mount", "mount --bind cmdline /proc/cmdline")
     second = start(command=command)
-    second.logs("Health starts a new baseline for Linux")
+    second.logs("Health starts a new baseline for kernel")
     assert second.latest("CoreBenchHealthy") is True
 
 

@@ -105,15 +105,9 @@ def from_collector(pool: str | None, constraint: str | None, with_kinds: bool = 
     wanted = FIRST_SLOTS if constraint is None else str(expression(constraint, "--constraint"))
 
     def query(htcondor: Any) -> list[tuple[Any, ...]]:
-        names = [*NAMES, *[attributes.KINDS] * with_kinds]
-        ads = htcondor.Collector(pool).query(htcondor.AdType.Startd, wanted, names)
-        found = [read_slot(ads.pop(), with_kinds) for _ in range(len(ads))]
-        if not with_kinds and any(each.method and not each.model for each in found):
-            # The kinds are slow to fetch, but release 0.1.0 names the model nowhere else.
-            older = f"({wanted}) && {attributes.METHOD_ID} =!= undefined && {attributes.MODEL} =?= undefined"
-            ads = htcondor.Collector(pool).query(htcondor.AdType.Startd, older, [*NAMES, attributes.KINDS])
-            found = [*map(read_slot, ads), *found]
-        return list(map(tuple, found))  # plain tuples cross the pipe several times sooner
+        ads = htcondor.Collector(pool).query(htcondor.AdType.Startd, wanted, [*NAMES, attributes.KINDS])
+        # Plain tuples cross the pipe several times sooner.
+        return [tuple(read_slot(ads.pop(), with_kinds)) for _ in range(len(ads))]
 
     rows = bindings.call(f"query the collector{f' at {pool}' if pool else ''}", query, DEADLINE_S)
     return machines_of(map(Machine._make, rows))
@@ -177,7 +171,8 @@ def read_slot(ad: Any, with_kinds: bool = True) -> Machine:
 
     name, status = text("Name", ""), values.get(attributes.STATUS)
     score = amount(attributes.SCORE) if evaluate(_validity(), ad) is True else None
-    kinds = ad.get(attributes.KINDS) if with_kinds else None
+    # The kinds are slow to read, but release 0.1.0 names the model nowhere else.
+    kinds = ad.get(attributes.KINDS) if with_kinds or not text(attributes.MODEL) else None
     kinds = [kind for kind in kinds if isinstance(kind, type(ad))] if isinstance(kinds, list) else []
     loaded = (positive(as_scalar(kind.get("Score"))) for kind in kinds) if len(kinds) > 1 else ()
     model = text(attributes.MODEL) or (scalar(kinds[0], "Model") if kinds else None)
