@@ -128,7 +128,8 @@ def histories(record):
             yield row(
                 f"`jobs --ads`, {count:,}", ["jobs", "--ads", file], [*peer[:1], "-file", file, *peer[1:]], 3
             )
-        yield row(f"`estimate`, the oldest of {count:,}", ["estimate", "1.0"], repeats=repeats)
+        oldest = "1.0" if count == 100_000 else "100001.0"  # the first of the first rotated file
+        yield row(f"`estimate`, the oldest of {count:,}", ["estimate", oldest], repeats=repeats)
         yield row(f"`validate`, {count:,}", ["validate"], repeats=repeats)
 
 
