@@ -214,9 +214,8 @@ class Daemon:
             return None
         found = hepscore.accounting(imported, node, self._store.hardware, self._offered(node), True)
         slots = self._published.slots
-        for name, why in found.decide(self._config.startd_attrs | (slots.sites_own if slots else set()))[
-            1
-        ].items():
+        _, withheld = found.decide(self._config.startd_attrs | (slots.sites_own if slots else set()))
+        for name, why in withheld.items():
             self._journal.log_once(
                 Event.WITHHELD, f"The imported HEPScore23 is not published as {name}: {why}"
             )
