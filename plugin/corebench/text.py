@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 WIDTH = 80
+UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}  # as people type them
 MAX_TIME = 1 << 37  # in the year 6325: beyond what Linux's clock can be set to, and still a date
 
 

@@ -14,6 +14,8 @@ from tests.system.advice import doctor, paste
 from tests.system.pool import COMMAND, SLEEPER, alive, script, sh, stock, until
 
 BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
+# Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
+SNAPSHOTS = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\n"
 
 
 def scored(score, method=METHOD):
@@ -189,14 +191,14 @@ def test_each_kind_of_real_job_here_and_from_another_schedd(pool):
 
 
 def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
-    """Two slots pose as two models, and a job does twice the work in one of them."""
+    """Two slots pose as two models, and a job does more work in one of them."""
     slots = "NUM_CPUS = 2\nNUM_SLOTS = 2\nSTARTD_ATTRS = $(STARTD_ATTRS) CoreBenchModel\n"
-    slots += 'SLOT1_CoreBenchModel = "Quick"\nSLOT2_CoreBenchModel = "Slow"\nPID_SNAPSHOT_INTERVAL = 1\n'
-    access_point(pool, slots + "use FEATURE : StaticSlots")
+    slots += 'SLOT1_CoreBenchModel = "Quick"\nSLOT2_CoreBenchModel = "Slow"\n'
+    access_point(pool, slots + SNAPSHOTS + "use FEATURE : StaticSlots")
     work = script(
         "/usr/local/bin/busy", 'exec python3 -c "import time\nwhile time.process_time() < $1: pass"'
     )
-    for model, seconds in (("Quick", 11), ("Slow", 22)):
+    for model, seconds in (("Quick", 15), ("Slow", 20)):
         where = f'requirements = CoreBenchModel == "{model}"'
         pool.submit(f"executable = {work}\narguments = {seconds}\nbatch_name = like\n{where}")
     until(lambda: len(sh("condor_history", "-af", "ClusterId").split()) == 2, 90, pause=3)
@@ -211,9 +213,7 @@ def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
 
 
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
-    # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
-    fresh = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\n"
-    fresh += "STARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
+    fresh = SNAPSHOTS + "STARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
     pool.start(
         f"{stock()}{fresh}NUM_CPUS = 5\nUPDATE_INTERVAL = 3\n{sh(COMMAND, 'config', '--schedd')}"
     ).scored()

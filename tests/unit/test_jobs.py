@@ -326,6 +326,7 @@ def test_jobs_are_chosen_by_user_and_by_when_they_ended(tmp_path):
     ads += [job(2, JobStatus=3, CompletionDate=0, EnteredCurrentStatus=day + 86400), job(3)]
     file, zone = ("--ads", saved(tmp_path, ads)), {"TZ": "UTC"}
     assert list(listed("Bob", *file)) == list(listed("bob@site", *file)) == ["12.1"]
+    assert "if that is a user, name it before --ads" in corebench("jobs", *file, "bob", status=2).stderr
     assert list(listed(*file, "--since", "2027-01-16", env=zone)) == ["12.1", "12.2"]
     assert list(listed(*file, "--since", day, "--until", "2027-01-17T00:00Z")) == ["12.1"]
     assert "1 job with no end time" in corebench("jobs", *file, "--since", "7d").stderr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from functools import partial
 from typing import TYPE_CHECKING
 
 from corebench import BadInput, Failure
@@ -46,11 +47,11 @@ def estimate_command(arguments: argparse.Namespace) -> int:
     selection = job_options.selection(arguments, queue=True, history=True, ids=tuple(named), **others)
     from corebench.pool import estimate, job_ads
 
-    with job_options.progress() as progress:
-        jobs = job_ads.read(selection, estimate.NAMES, estimate.columns, progress)
+    jobs = job_options.read(partial(job_ads.read, selection, estimate.NAMES, estimate.columns))
     found_ids = set(zip(jobs["cluster"].tolist(), jobs["proc"].tolist())) if len(jobs) else set()
-    for (cluster, proc), text in named.items():
-        if (cluster, proc) not in found_ids and (proc is not None or cluster not in dict(found_ids)):
+    found_ids |= {(cluster, None) for cluster, _ in found_ids}
+    for job, text in named.items():
+        if job not in found_ids:
             where = ", ".join(map(str, arguments.ads or ["the queue or the history"]))
             raise Failure(f"job {text} is not in {where}")
     found = estimate.estimate(*estimate.trials_of(jobs), options.machines(arguments, with_kinds=True))

@@ -36,19 +36,18 @@ def hepscore_command(arguments: argparse.Namespace) -> int:
     config = read_config()
     path = arguments.state_dir or config.knobs.state_dir
     state = read_state(HOST, path)
+    hardware = identity(state.node)
     if report:
         peak = state.scores.peak.score if state.scores and not state.scores.provisional else None
-        hepscore.save(path, hepscore.Imported(report.score, report.cpus, identity(state.node), peak))
+        hepscore.save(path, hepscore.Imported(report.score, report.cpus, hardware, peak))
     imported, slots = hepscore.load(path), None
     if imported is None:
         raise Failure(f"no HEPScore23 result is imported in {path}")
     with contextlib.suppress(Failure):
         slots = startd.query_slots(config)
     offered = (slots and slots.cpus) or (state.offered if state.daemon else config.num_cpus) or state.offered
-    found = hepscore.accounting(
-        imported, state.node, identity(state.node), offered, config.knobs.publish_hepscore
-    )
-    wanted, withheld = found.decide(config.startd_attrs | (slots.sites_own if slots else set()))
+    found = hepscore.accounting(imported, state.node, hardware, offered, config.knobs.publish_hepscore)
+    wanted, withheld = found.decide(startd.sites_own(config, slots))
     published = {name: value for name, value in wanted.items() if slots and name in slots.imported}
     pending = {name: value for name, value in wanted.items() if name not in published}
     full_node = round(found.per_cpu * offered, 1) if APEL_SPECS in wanted else None

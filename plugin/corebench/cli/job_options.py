@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from corebench import PROGRAM, BadInput
 from corebench.cli import options
-from corebench.text import count
+from corebench.text import UNITS_S, count
 
 if TYPE_CHECKING:
     from corebench.pool.job_ads import Jobs, Selection
 
-UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 QUIET_S = 1.0
 
 
@@ -70,8 +69,21 @@ def selection(arguments: argparse.Namespace, queue: bool, history: bool, **other
     return Selection(arguments.ads or (), queue and live, history and live, **{"remote": remote, **others})
 
 
+def read(reader: Callable[[Callable[[int], None]], Jobs]) -> Jobs:
+    """`reader` is given a function to call with the number of ads so far."""
+    with _progress() as progress:
+        jobs = reader(progress)
+    for number, what in (
+        (jobs.unreadable, "whose ClusterId is not a number"),
+        (jobs.undated, "with no end time on record"),
+    ):
+        if number:
+            print(f"{PROGRAM}: left out {count(number, 'job')} {what}", file=sys.stderr)
+    return jobs
+
+
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[int], None]]:
+def _progress() -> Iterator[Callable[[int], None]]:
     """On a terminal, once reading has taken a while."""
     start, shown = time.monotonic(), ""
 
@@ -86,12 +98,3 @@ def progress() -> Iterator[Callable[[int], None]]:
     finally:
         if shown:
             print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
-
-
-def report_skipped(jobs: Jobs) -> None:
-    for number, what in (
-        (jobs.unreadable, "whose ClusterId is not a number"),
-        (jobs.undated, "with no end time on record"),
-    ):
-        if number:
-            print(f"{PROGRAM}: left out {count(number, 'job')} {what}", file=sys.stderr)

@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from corebench import BadInput
@@ -50,6 +50,9 @@ def jobs_command(arguments: argparse.Namespace) -> int:
         raise BadInput("--limit needs a positive number")
     if arguments.history and arguments.ads:
         raise BadInput("--ads reads files, so it does not go with --history")
+    *others, last = arguments.ads or [None]
+    if others and not arguments.user and last.name.isidentifier() and not last.exists():
+        raise BadInput(f"there is no file {last}; if that is a user, name it before --ads")
     dated = bool(arguments.since or arguments.until)
     selection = job_options.selection(
         arguments,
@@ -60,9 +63,7 @@ def jobs_command(arguments: argparse.Namespace) -> int:
     )
     from corebench.pool import jobs
 
-    with job_options.progress() as progress:
-        found = jobs.read(selection, arguments.by, progress)
-    job_options.report_skipped(found)
+    found = job_options.read(partial(jobs.read, selection, arguments.by))
     totals = jobs.totals(found, "by" if arguments.by else "owner")
     unknown, listed = jobs.unknown_counts(found), not (arguments.summary or arguments.by)
     if arguments.json:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from functools import partial
 from typing import TYPE_CHECKING
 
 from corebench import __version__
@@ -28,9 +29,7 @@ def validate_command(arguments: argparse.Namespace) -> int:
     selection = job_options.selection(arguments, queue=False, history=True)
     from corebench.pool import job_ads, validation
 
-    with job_options.progress() as progress:
-        jobs = job_ads.read(selection, validation.NAMES, validation.columns, progress)
-    job_options.report_skipped(jobs)
+    jobs = job_options.read(partial(job_ads.read, selection, validation.NAMES, validation.columns))
     found = validation.validate(jobs)
     wrong = [
         each

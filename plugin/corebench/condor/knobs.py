@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from corebench.text import UNITS_S
+
 PREFIX = "COREBENCH_"
 MIN_INTERVAL_S, MAX_INTERVAL_S = 5, 7 * 86400
 MAX_CHARS = 4096
-UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Stock(str, enum.Enum):
@@ -62,7 +63,7 @@ def number(text: str) -> float:
 def _interval(text: str) -> int:
     amount = text.lower().rstrip("smhd")
     unit = text.lower()[len(amount) :]
-    seconds = number(amount.strip()) * UNITS_S.get(unit, 0)
+    seconds = number(amount.strip()) * UNITS_S.get(unit or "s", 0)
     if not MIN_INTERVAL_S <= seconds <= MAX_INTERVAL_S:
         raise ValueError(text)
     return round(seconds)

@@ -44,9 +44,11 @@ class Slots:
     imported: frozenset[str] = frozenset()  # which of those are ours
     configured: float = 0.0
 
-    @property
-    def sites_own(self) -> set[str]:
-        return {name.lower() for name in self.hepscore - self.imported}
+
+def sites_own(config: Config, slots: Slots | None) -> set[str]:
+    """The names, in lower case, that the site publishes itself: by STARTD_ATTRS, or by another cron job."""
+    shown = slots.hepscore - slots.imported if slots else ()
+    return {*config.startd_attrs, *map(str.lower, shown)}
 
 
 def address(config: Config) -> str:

@@ -213,8 +213,7 @@ class Daemon:
         if not imported:
             return None
         found = hepscore.accounting(imported, node, self._store.hardware, self._offered(node), True)
-        slots = self._published.slots
-        _, withheld = found.decide(self._config.startd_attrs | (slots.sites_own if slots else set()))
+        _, withheld = found.decide(startd.sites_own(self._config, self._published.slots))
         for name, why in withheld.items():
             self._journal.log_once(
                 Event.WITHHELD, f"The imported HEPScore23 is not published as {name}: {why}"

@@ -187,7 +187,7 @@ def _with_hepscore(
     if imported and not imported.refusal:
         if len(config.cron_jobs) > 1 and not slots.imported and 0 <= wall - slots.configured < SITE_CRON_S:
             return state
-        wanted = imported.decide(slots.sites_own | config.startd_attrs)[0]
+        wanted = imported.decide(startd.sites_own(config, slots))[0]
         wanted[IMPORTED] = ",".join(wanted)
     if wanted != state.hepscore and now - state.answered_at > WATCH_S:
         return replace(state, ask_at=now)  # the site may have published since we asked

@@ -241,8 +241,9 @@ class Facts:
 
 
 def gather(root: Path, config: Config, submit_host: str | None) -> Facts:
-    state, user = read_state(root, config.knobs.state_dir), _cron_user(config)
     seen = _or_failure(lambda: inspect_startd(config))
+    # After the ad, since the daemon stores the cause of a failure before it publishes the failure.
+    state, user = read_state(root, config.knobs.state_dir), _cron_user(config)
     name = None if isinstance(seen, Failure) else str(seen.slot.get("Name"))
     executable = config.cron_job.executable if config.cron_job else ""
     running, denials = process.processes(), _or_failure(lambda: _denials(config))
