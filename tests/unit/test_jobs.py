@@ -3,6 +3,7 @@ import gzip
 import json
 import math
 import sys
+from types import SimpleNamespace
 
 import classad2
 import pytest
@@ -366,6 +367,5 @@ def test_progress_is_shown_on_a_terminal_and_wiped(capsys, monkeypatch):
     monkeypatch.setattr(job_options, "QUIET_S", 0)
     for terminal in (False, True):
         monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
-        with job_options.progress() as show:
-            show(1500)
+        job_options.read(lambda show: show(1500) or SimpleNamespace(unreadable=0, undated=0))
         assert capsys.readouterr().err == f"\rRead 1,500 ads ...\r{' ' * 18}\r" * terminal
