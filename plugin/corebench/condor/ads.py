@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from enum import Enum
 from typing import Any, Union
 
 from corebench import BadInput
@@ -25,7 +26,9 @@ def scalar(ad: Any, name: str) -> Scalar:
     try:
         # Most values are literals, and looking one up is five times quicker than evaluating it.
         value: Scalar = ad[name]
-        return value if type(value) in SCALARS else as_scalar(ad.eval(name))
+        if type(value) in SCALARS:
+            return value
+        return None if isinstance(value, Enum) else as_scalar(ad.eval(name))  # undefined and error are enums
     except Exception:  # its class differs between releases, as for an attribute that refers to itself
         return None
 
