@@ -212,6 +212,7 @@ def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
     assert found["models"][1]["score_verdict"] == "cannot tell"
 
 
+@pytest.mark.quiet
 def test_real_jobs_efficiency_is_what_they_measured_of_themselves(pool):
     fresh = SNAPSHOTS + "STARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2\n"
     pool.start(

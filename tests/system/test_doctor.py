@@ -14,6 +14,8 @@ from tests import fakes
 from tests.system.advice import diagnosed, doctor, mounted, paste
 from tests.system.pool import COMMAND, CONFIG_D, SLEEPER, STATE_DIR, sh, stock, until
 
+pytestmark = pytest.mark.quiet
+
 QUICK_RESTART = "STARTD_CRON_COREBENCH_PERIOD = 1s\n"
 
 

@@ -88,6 +88,8 @@ def test_workers_that_always_crash_are_not_hidden(start, tmp_path):
 def test_workers_that_crash_in_only_some_runs_are_not_hidden(start, condition, runs):
     fault = f"""
 from corebench.measure import runner
+
+pytestmark = pytest.mark.quiet
 def work(order, board, *others):
     if {condition} and os.path.exists("fault"):
         os.abort()

@@ -21,6 +21,8 @@ from tests import fakes
 from tests.simulation import FullNode, white_noise
 from tests.system.pool import COMMAND, LOG_DIR, sh, stock, until
 
+pytestmark = pytest.mark.quiet
+
 SHIPPED = Path("/src/monitoring")
 EXPORTER, PROMETHEUS = "127.0.0.1:9100", "127.0.0.1:9090"
 

@@ -12,6 +12,8 @@ import pytest
 from tests import fakes
 from tests.system.pool import COMMAND, sh
 
+pytestmark = pytest.mark.quiet
+
 
 @pytest.fixture
 def home():

@@ -14,6 +14,8 @@ from corebench.machine.sysfs import HOST
 from corebench.measure.score import METHOD
 from tests.system.pool import COMMAND, LOG_DIR, SLEEPER, ads, alive, journal, script, sh, stock, until
 
+pytestmark = pytest.mark.quiet
+
 FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
 
 

@@ -15,6 +15,8 @@ from tests import fakes
 from tests.commands import corebench, corebench_json
 from tests.fakes import cores, result
 
+pytestmark = pytest.mark.quiet
+
 CPU = max(os.sched_getaffinity(0))
 
 

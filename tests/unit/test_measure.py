@@ -22,6 +22,8 @@ from corebench.measure.worker import Clocks
 from tests import fakes
 from tests.fakes import write
 
+pytestmark = pytest.mark.quiet
+
 COMPUTE = [name for name in REFERENCE_NS if name not in MEMORY_US]
 
 
