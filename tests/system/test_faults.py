@@ -17,6 +17,8 @@ from corebench.log import FILE_BYTES, Event, Journal
 from tests.system.bare import AGENT, TRAPPED, Daemon, competitor, patched, within
 from tests.system.pool import COMMAND, alive, sh, until
 
+pytestmark = pytest.mark.quiet
+
 CPUS = sorted(os.sched_getaffinity(0))
 ONCE = "COREBENCH_INTERVAL = 900"
 
@@ -88,8 +90,6 @@ def test_workers_that_always_crash_are_not_hidden(start, tmp_path):
 def test_workers_that_crash_in_only_some_runs_are_not_hidden(start, condition, runs):
     fault = f"""
 from corebench.measure import runner
-
-pytestmark = pytest.mark.quiet
 def work(order, board, *others):
     if {condition} and os.path.exists("fault"):
         os.abort()
