@@ -9,8 +9,8 @@ HTCONDOR ?= 24.0
 ARCH ?= x86_64
 VERSION = $(shell $(GENERATE) version)
 RELEASED := 0c9407d
-# ONLY picks tests by their marks: "quiet" or "not quiet".
-PYTEST := -m pytest -p no:cacheprovider -m "$(ONLY)"
+# ONLY picks tests by words in their names, files and marks.
+PYTEST := -m pytest -p no:cacheprovider -k "$(ONLY)"
 
 .PHONY: run test lint demo test-system test-versions test-packages test-upgrade test-guest install-command install deb rpm rpm-el8 clean FORCE
 .PHONY: bench-tools bench bench-validity bench-records bench-simulation bench-trend bench-updater bench-validate bench-daemon bench-commands calibrate

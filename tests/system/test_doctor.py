@@ -14,8 +14,6 @@ from tests import fakes
 from tests.system.advice import diagnosed, doctor, mounted, paste
 from tests.system.pool import COMMAND, CONFIG_D, SLEEPER, STATE_DIR, sh, stock, until
 
-pytestmark = pytest.mark.quiet
-
 QUICK_RESTART = "STARTD_CRON_COREBENCH_PERIOD = 1s\n"
 
 
@@ -29,6 +27,7 @@ def edit_state(pool, name, edit):
     daemon.kill()
 
 
+@pytest.mark.quiet
 def test_a_sound_node_and_then_what_a_reconfig_can_break(pool):
     pool.start(stock(kflops=-1)).measured()
     diagnosed()
@@ -95,6 +94,7 @@ def test_a_dead_daemon_and_a_silent_collector(pool):
     assert {"no-collector", "stale", "not-running"} == doctor().keys()
 
 
+@pytest.mark.quiet
 def test_workers_that_keep_failing(pool, tmp_path):
     fakes.write(tmp_path, {"kernels.py": "raise ImportError('broken')"})
     (tmp_path / "kernels.py").chmod(0o644)
@@ -103,6 +103,7 @@ def test_workers_that_keep_failing(pool, tmp_path):
         assert "ImportError: broken" in diagnosed("failed")["failed"]
 
 
+@pytest.mark.quiet
 def test_an_error_in_the_daemons_own_loop_outlasts_its_restarts(pool, tmp_path):
     pool.start(f"{stock()}{QUICK_RESTART}COREBENCH_INTERVAL = 5").scored()
     (tmp_path / "stat").write_text(re.sub(r"(?m)^(cpu\d+ \d+ \d+).*", r"\1", Path("/proc/stat").read_text()))
@@ -122,6 +123,7 @@ def test_an_error_in_the_daemons_own_loop_outlasts_its_restarts(pool, tmp_path):
     diagnosed()
 
 
+@pytest.mark.quiet
 def test_a_node_slower_than_its_past_takes_no_jobs_until_that_is_accepted(pool):
     def was_twice_as_fast(state):
         speed = 2 * max(max(speeds) for speeds in state["health"]["baselines"]["core"].values())
@@ -138,6 +140,7 @@ def test_a_node_slower_than_its_past_takes_no_jobs_until_that_is_accepted(pool):
     diagnosed()
 
 
+@pytest.mark.quiet
 def test_memory_that_was_faster_before_a_reboot(pool):
     def was_twice_as_fast(state):
         memory = state["health"]["memory"]
@@ -186,6 +189,7 @@ def test_a_full_node_accounts_for_its_hepscore_however_its_cpus_are_counted(
         assert "ApelScaling" in shown["withheld"]["ApelSpecs"] and "site's own ApelScaling" in pool.log()
 
 
+@pytest.mark.quiet
 def test_an_official_score_reaches_a_job_and_its_drift_is_noticed(pool, tmp_path):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     (report := tmp_path / "report.json").write_text(json.dumps(fakes.hepscore_report(model=model)))

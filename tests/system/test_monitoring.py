@@ -21,8 +21,6 @@ from tests import fakes
 from tests.simulation import FullNode, white_noise
 from tests.system.pool import COMMAND, LOG_DIR, sh, stock, until
 
-pytestmark = pytest.mark.quiet
-
 SHIPPED = Path("/src/monitoring")
 EXPORTER, PROMETHEUS = "127.0.0.1:9100", "127.0.0.1:9090"
 
@@ -64,6 +62,7 @@ def check(text):
     sh("promtool", "check", "metrics", input=text + "\n")
 
 
+@pytest.mark.quiet
 def test_a_running_daemon_is_scraped_and_fills_the_dashboard(pool, tmp_path):
     state, textfiles = Path("/var/tmp/watched"), Path("/var/tmp/textfiles")
     sh("install", "-d", "-o", "condor", state, textfiles)
@@ -89,6 +88,7 @@ def test_a_running_daemon_is_scraped_and_fills_the_dashboard(pool, tmp_path):
         until(lambda: query("corebench_up") == [1] and not query("ALERTS"), pause=2)
 
 
+@pytest.mark.quiet
 def test_a_killed_daemons_heartbeat_stops_and_a_bad_file_stops_nothing(start, tmp_path):
     path = tmp_path / "later/corebench.prom"
     daemon = start(f"COREBENCH_INTERVAL = 5\nCOREBENCH_METRICS_FILE = {path}").reaches("ok")

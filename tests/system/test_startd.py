@@ -14,11 +14,10 @@ from corebench.machine.sysfs import HOST
 from corebench.measure.score import METHOD
 from tests.system.pool import COMMAND, LOG_DIR, SLEEPER, ads, alive, journal, script, sh, stock, until
 
-pytestmark = pytest.mark.quiet
-
 FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
 
 
+@pytest.mark.quiet
 def test_defaults_with_the_real_stock_benchmarks(pool, journald):
     pool.start().measured()
     kflops, score, cores = sh("condor_status", "-af", "KFlops", "CoreBenchScore", "CoreBenchCores").split()
@@ -34,6 +33,7 @@ def test_defaults_with_the_real_stock_benchmarks(pool, journald):
     assert "ask as root" in sh("sh", "-c", f"{COMMAND} remeasure 2>&1", user="alice", check=False)
 
 
+@pytest.mark.quiet
 def test_the_state_of_release_0_1_stays_and_alarms_nobody(pool):
     node, state = read_node(HOST), Path("/var/tmp/released")
     old = json.loads((Path(__file__).parents[1] / "unit/state-format-1.json").read_text())
@@ -89,6 +89,7 @@ def test_every_kind_of_slot_has_the_attributes_and_a_job_can_use_them(pool):
 
 
 @pytest.mark.parametrize("broken", [-(2**31), -1])
+@pytest.mark.quiet
 def test_an_invalid_figure_is_repaired_and_stays_so_across_our_restart(pool, broken):
     pool.start(stock(kflops=broken, seconds=2) + "STARTD_CRON_COREBENCH_PERIOD = 1s")
     finished = until(lambda: pool.direct("LastBenchmark")["LastBenchmark"], pause=1)
@@ -146,6 +147,7 @@ def test_stock_figures_are_there_if_we_cannot_start(pool, executable):
     assert (slot["KFlops"], slot["Mips"], slot["CoreBenchKFlops"]) == (7_000_000, 55_000, None)
 
 
+@pytest.mark.quiet
 def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
     pool.start(stock()).measured()
     assert sh("condor_config_val", "UPDATE_INTERVAL") == "300"
@@ -159,6 +161,7 @@ def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
     assert time.time() - measured <= 10
 
 
+@pytest.mark.quiet
 def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
     """Stands after the lightest tests, since it must wait for the load average to fall."""
     until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.2, 240, pause=2)
@@ -179,6 +182,7 @@ def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
     assert "-> Owner" not in (LOG_DIR / "StartLog").read_text()[since:]
 
 
+@pytest.mark.quiet
 def test_results_keep_coming_with_a_job_on_every_cpu_unless_the_age_is_never(pool):
     names = "CoreBenchStatus", "CoreBenchPeakScore", "CoreBenchKFlops", "CoreBenchModel"
     pool.start(f"{stock()}COREBENCH_MAX_AGE = 5\nSTART = TotalLoadAvg < 100 * TotalCpus").measured()
@@ -207,9 +211,10 @@ def test_a_hundred_reconfigs_and_a_bad_knob(pool):
     assert pool.daemon() == daemon
     until(lambda: daemon.num_fds() <= files)
     assert pool.log().count("COREBENCH_INTERVAL = 'often' is not 5 to 604800 seconds; using 900") == 1
-    assert len(pool.log().splitlines()) < 25
+    assert len([line for line in pool.log().splitlines() if "MODE=" not in line]) < 15
 
 
+@pytest.mark.quiet
 def test_a_stopped_startd_holds_nothing_up_and_a_dead_one_ends_us(pool):
     pool.start(stock() + "COREBENCH_INTERVAL = 5").scored()
     daemon, startd = pool.daemon(), pool.process("condor_startd")
