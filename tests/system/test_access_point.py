@@ -14,6 +14,7 @@ from tests.system.advice import doctor, paste
 from tests.system.pool import COMMAND, SLEEPER, alive, script, sh, stock, until
 
 BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
+BUSY = 'exec python3 -c "import time\nwhile time.process_time() < $1: pass"'
 # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
 SNAPSHOTS = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\n"
 
@@ -190,14 +191,36 @@ def test_each_kind_of_real_job_here_and_from_another_schedd(pool):
         assert [[row[3], row[6]] for row in rows if "alice" in row] == cells
 
 
+def test_a_real_parallel_job_and_a_real_routed_one(pool):
+    config = f"""{SNAPSHOTS}NUM_CPUS = 5
+        DedicatedScheduler = "DedicatedScheduler@$(FULL_HOSTNAME)"
+        STARTD_ATTRS = $(STARTD_ATTRS) DedicatedScheduler
+        DAEMON_LIST = $(DAEMON_LIST) JOB_ROUTER
+        JOB_ROUTER_POLLING_PERIOD = 1
+        JOB_ROUTER_ROUTE_NAMES = Here
+        JOB_ROUTER_ROUTE_Here @=end
+            UNIVERSE vanilla
+            REQUIREMENTS Route
+            SET Requirements true
+        @end"""
+    access_point(pool, config)
+    work = f"executable = {script('/usr/local/bin/busy', BUSY)}\narguments = 8\n"
+    nodes = 'universe = parallel\nmachine_count = 2\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"'
+    parallel = pool.submit(f"{work}{nodes}\nrequest_cpus = 2")
+    pool.submit(f"{work}+Route = true\nrequirements = false", user="bob")
+    until(lambda: len(sh("condor_history", "-af", "ClusterId").split()) == 3, 90, pause=2)
+    wide, routed = sorted(report("jobs", "--history")["jobs"], key=lambda job: job["owner"])
+    assert (wide["id"], wide["cpus"], routed["cpus"]) == (f"{parallel}.0", 4, 1)
+    # Each process loses up to a second to the snapshots, and two to rounding.
+    assert 9 < 3600 * wide["cpu_hours"] < 17 and 4 < 3600 * routed["cpu_hours"] < 9
+
+
 def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
     """Two slots pose as two models, and a job does more work in one of them."""
     slots = "NUM_CPUS = 2\nNUM_SLOTS = 2\nSTARTD_ATTRS = $(STARTD_ATTRS) CoreBenchModel\n"
     slots += 'SLOT1_CoreBenchModel = "Quick"\nSLOT2_CoreBenchModel = "Slow"\n'
     access_point(pool, slots + SNAPSHOTS + "use FEATURE : StaticSlots")
-    work = script(
-        "/usr/local/bin/busy", 'exec python3 -c "import time\nwhile time.process_time() < $1: pass"'
-    )
+    work = script("/usr/local/bin/busy", BUSY)
     for model, seconds in (("Quick", 15), ("Slow", 20)):
         where = f'requirements = CoreBenchModel == "{model}"'
         pool.submit(f"executable = {work}\narguments = {seconds}\nbatch_name = like\n{where}")

@@ -176,6 +176,7 @@ def test_each_alert_fires_and_clears(tmp_path):
     assert "SUCCESS" in sh("promtool", "test", "rules", tmp_path / "test.yml")
 
 
+@pytest.mark.quiet
 def test_gangliad_publishes_our_definitions(pool):
     definitions = Path("/var/tmp/ganglia.d")
     sh("install", "-D", SHIPPED / "ganglia.conf", "-t", definitions)

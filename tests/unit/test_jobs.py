@@ -62,6 +62,7 @@ CASES = {
     "DAGMan": (job(JobUniverse=7), None),
     "local": (job(JobUniverse=12), None),
     "parallel": (job(cpus=2, cpu_s=400.0, JobUniverse=11, MaxHosts=4), 0.5),
+    "parallel, rerun": (job(wall_s=300.0, JobUniverse=11, MaxHosts=2, **RERUN), 0.5),
     "whole node, by the match": (job(cpus=0, cpu_s=800.0, MachineAttrCpus0=16), 0.5),
     "whole node, at a CE": (job(cpu_s=800.0, MATCH_EXP_JOB_GLIDEIN_Cpus="16"), 0.5),
     "whole node, not on record": (job(cpus=Expression("TARGET.TotalCpus")), None),

@@ -66,7 +66,9 @@ def usage(ad: Ad) -> Usage:
     cpus = ad.let("c", hosts * given)
 
     in_slot = ad.let("s", (status == RUNNING) | (status > HELD))
-    all_runs = ad.let("a", ~in_slot & (ad("CumulativeRemoteUserCpu") >= ad("RemoteUserCpu")))
+    # A parallel job's totals over its runs are those of its first host alone.
+    has_totals = ~(hosts > 1) & (ad("CumulativeRemoteUserCpu") >= ad("RemoteUserCpu"))
+    all_runs = ad.let("a", ~in_slot & has_totals)
     run_cpu_s = total("RemoteUserCpu", "RemoteSysCpu")
     cpu_s = ad.let(
         "u", ad.pick(all_runs, total("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"), run_cpu_s)
