@@ -14,7 +14,7 @@ from tests.system.advice import doctor, paste
 from tests.system.pool import COMMAND, SLEEPER, alive, script, sh, stock, until
 
 BENCHMARK = "executable = /bin/sleep\narguments = 2\n+BenchmarkJob = True"
-BUSY = 'exec python3 -c "import time\nwhile time.process_time() < $1: pass"'
+BUSY = 'exec python3 -c "import time\nwhile time.process_time() < $1: sum(range(99999))"'
 # Without cgroups, HTCondor knows a job's CPU time only as of its last snapshot.
 SNAPSHOTS = "PID_SNAPSHOT_INTERVAL = 1\nPROCD_MAX_SNAPSHOT_INTERVAL = 1\n"
 
@@ -204,15 +204,17 @@ def test_a_real_parallel_job_and_a_real_routed_one(pool):
             SET Requirements true
         @end"""
     access_point(pool, config)
-    work = f"executable = {script('/usr/local/bin/busy', BUSY)}\narguments = 8\n"
+    # If the first node ended last, HTCondor would record its CPU time alone.
+    busy = script("/usr/local/bin/busy", f'[ "$_CONDOR_PROCNO" = 0 ] && set 7 || set 12; {BUSY}')
+    work = f"executable = {busy}\n"
     nodes = 'universe = parallel\nmachine_count = 2\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"'
     parallel = pool.submit(f"{work}{nodes}\nrequest_cpus = 2")
     pool.submit(f"{work}+Route = true\nrequirements = false", user="bob")
     until(lambda: len(sh("condor_history", "-af", "ClusterId").split()) == 3, 90, pause=2)
     wide, routed = sorted(report("jobs", "--history")["jobs"], key=lambda job: job["owner"])
     assert (wide["id"], wide["cpus"], routed["cpus"]) == (f"{parallel}.0", 4, 1)
-    # Each process loses up to a second to the snapshots, and two to rounding.
-    assert 9 < 3600 * wide["cpu_hours"] < 17 and 4 < 3600 * routed["cpu_hours"] < 9
+    # Each process loses a little to the snapshots and to rounding.
+    assert 12 < round(3600 * wide["cpu_hours"]) <= 19 and 8 < round(3600 * routed["cpu_hours"]) <= 12
 
 
 def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
