@@ -221,7 +221,8 @@ def test_validate_compares_real_jobs_that_the_snippet_has_recorded(pool):
     """Two slots pose as two models, and a job does more work in one of them."""
     slots = "NUM_CPUS = 2\nNUM_SLOTS = 2\nSTARTD_ATTRS = $(STARTD_ATTRS) CoreBenchModel\n"
     slots += 'SLOT1_CoreBenchModel = "Quick"\nSLOT2_CoreBenchModel = "Slow"\n'
-    access_point(pool, slots + SNAPSHOTS + "use FEATURE : StaticSlots")
+    access_point(pool, slots + SNAPSHOTS + "UPDATE_INTERVAL = 3\nuse FEATURE : StaticSlots")
+    until(lambda: pool.slots("KFlops > 0") == [{"KFlops > 0": True}] * 2)
     work = script("/usr/local/bin/busy", BUSY)
     for model, seconds in (("Quick", 15), ("Slow", 20)):
         where = f'requirements = CoreBenchModel == "{model}"'

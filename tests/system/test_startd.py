@@ -17,6 +17,11 @@ from tests.system.pool import COMMAND, LOG_DIR, SLEEPER, ads, alive, journal, sc
 FIGURES = ("KFlops", "Mips", "CoreBenchKFlops", "CoreBenchMips", "CoreBenchReplaced")
 
 
+def is_ours(slot, *names):
+    """To be waited for: the two come in separate ads, and the collector hears only of moves of 1 %."""
+    return all(slot[name] and slot[name] == pytest.approx(slot[f"CoreBench{name}"], 0.02) for name in names)
+
+
 @pytest.mark.quiet
 def test_defaults_with_the_real_stock_benchmarks(pool, journald):
     pool.start().measured()
@@ -79,11 +84,12 @@ def test_every_kind_of_slot_has_the_attributes_and_a_job_can_use_them(pool):
         "CoreBenchKinds[0].Cores",
         *FIGURES,
     )
-    slots = until(lambda: len(found := pool.slots(*names)) == 3 and found)
+    slots = until(
+        lambda: sum(is_ours(each, "KFlops") for each in pool.slots(*names)) == 3 and pool.slots(*names)
+    )
     assert {slot["SlotType"] for slot in slots} == {"Static", "Partitionable", "Dynamic"}
     for slot in slots:
         assert slot["SiteRan"] is True
-        assert slot["KFlops"] == slot["CoreBenchKFlops"] > 0
         assert slot["CoreBenchKinds[0].Cores"] > 0
         assert slot["CoreBenchScore"] == pytest.approx(slot["CoreBenchNodeScore"] / 4, rel=0.01)
 
@@ -119,11 +125,11 @@ def test_replace_and_leave_follow_a_reconfig_as_startd_overrides(pool):
         )
 
     pool.start(stock(kflops=-1) + "STARTD.COREBENCH_STOCK = Replace")
-    slot, daemon = shows("KFlops,Mips"), pool.daemon()
-    assert (slot["KFlops"], slot["Mips"]) == (slot["CoreBenchKFlops"], slot["CoreBenchMips"])
+    until(lambda: is_ours(shows("KFlops,Mips"), "KFlops", "Mips"))
+    daemon = pool.daemon()
     pool.reconfigure("STARTD.COREBENCH_STOCK = repair")
-    slot = shows("KFlops")
-    assert (slot["KFlops"], slot["Mips"]) == (slot["CoreBenchKFlops"], 55_000)
+    until(lambda: is_ours(shows("KFlops"), "KFlops"))
+    assert shows("KFlops")["Mips"] == 55_000
     pool.reconfigure("STARTD.COREBENCH_STOCK = leave")
     slot = shows("")
     assert (slot["KFlops"], slot["Mips"]) == (-1, 55_000)
@@ -135,9 +141,9 @@ def test_replace_and_leave_follow_a_reconfig_as_startd_overrides(pool):
 )
 def test_missing_figures_are_supplied(pool, config):
     pool.start(stock() + config)
-    slot = until(lambda: (found := pool.slot(*FIGURES))["KFlops"] and found, pause=1)
-    assert slot["KFlops"] == slot["CoreBenchKFlops"]
-    assert slot["Mips"] == (55_000 if config == stock_silent else slot["CoreBenchMips"])
+    missing = ["KFlops"] if config == stock_silent else ["KFlops", "Mips"]
+    slot = until(lambda: is_ours(found := pool.slot(*FIGURES), *missing) and found, pause=1)
+    assert "Mips" in missing or slot["Mips"] == 55_000
 
 
 @pytest.mark.parametrize("executable", ["/nonexistent", "/bin/false"])
