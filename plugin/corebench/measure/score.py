@@ -36,7 +36,7 @@ REFERENCE_NS = {
     for kernels in (*COMPUTE_US.values(), MEMORY_US)
     for name, us in kernels.items()
 }
-# What Debian 13's condor_kflops and condor_mips would give it, averaged over all the records.
+# What Debian 13's condor_kflops and condor_mips would give it, averaged over the records of Zen 1 and Zen 5.
 REFERENCE_KFLOPS = 7_460_000
 REFERENCE_MIPS = 63_200
 FLOATING, INTEGER = ("maths",), ("compression", "sorting", "searching")
