@@ -1,6 +1,7 @@
 """The deb's life on a booted worker. Each test takes the machine as the last one left it."""
 
 import json
+import math
 import os
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def pool():
 
 
 def test_the_first_boot_gives_a_measured_loaded_score(pool):
-    pool.measured()
+    pool.measured(ask_every_s=math.inf)
     slot = pool.slot("CoreBenchScore", "CoreBenchThreads", "CoreBenchCores", "CoreBenchPackages", "SiteRan")
     assert slot.pop("CoreBenchScore") > 0
     assert list(slot.values()) == [8, 4, 2, True]

@@ -11,12 +11,8 @@ def installed():
 
 @pytest.fixture
 def pool():
-    pool = pools.Pool()
-    yield pool
-    pool.stop()
-    for name in ("CoreBenchLog", "StartLog"):
-        if (path := pools.LOG_DIR / name).exists():
-            print(f"--- {name}", *path.read_text(errors="replace").splitlines()[-40:], sep="\n")
+    with pools.Pool() as pool:
+        yield pool
 
 
 @pytest.fixture

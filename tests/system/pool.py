@@ -117,6 +117,16 @@ class Pool:
     def __init__(self):
         self.master = None
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """pytest shows the ends of the logs if the test failed."""
+        self.stop()
+        for name in ("CoreBenchLog", "StartLog"):
+            if (path := LOG_DIR / name).exists():
+                print(f"--- {name}", *path.read_text(errors="replace").splitlines()[-40:], sep="\n")
+
     def start(self, config="", ours=True):
         for directory in (LOG_DIR, "/var/spool/condor", "/var/lib/condor", "/run/condor", "/run/lock/condor"):
             shutil.rmtree(directory, ignore_errors=True)
@@ -158,9 +168,23 @@ class Pool:
     def scored(self):
         until(lambda: self.slot("CoreBenchScore")["CoreBenchScore"], pause=1)
 
-    def measured(self):
-        """Waits until the collector has a whole-node result."""
-        until(lambda: self.slot("CoreBenchLoadMeasured")["CoreBenchLoadMeasured"], 90, pause=2)
+    def measured(self, ask_every_s=20):
+        """Waits until the collector has a whole-node result.
+
+        A noisy host can spoil all three tries of a round, and the next is an hour away, so this asks for
+        more. A test of what the daemon does unasked passes infinity.
+        """
+        asked = time.monotonic()
+
+        def has_result():
+            nonlocal asked
+            found = self.slot("CoreBenchLoadMeasured")["CoreBenchLoadMeasured"]
+            if not found and time.monotonic() - asked > ask_every_s:
+                sh(COMMAND, "remeasure")
+                asked = time.monotonic()
+            return found
+
+        until(has_result, 90, pause=2)
 
     def process(self, name):
         for process in self.master.children(recursive=True):

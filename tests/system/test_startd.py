@@ -1,6 +1,7 @@
 """The daemon under a real startd."""
 
 import json
+import math
 import re
 import signal
 import time
@@ -24,7 +25,7 @@ def is_ours(slot, *names):
 
 @pytest.mark.quiet
 def test_defaults_with_the_real_stock_benchmarks(pool, journald):
-    pool.start().measured()
+    pool.start().measured(ask_every_s=math.inf)
     kflops, score, cores = sh("condor_status", "-af", "KFlops", "CoreBenchScore", "CoreBenchCores").split()
     assert 0 < int(kflops) < 2**31
     assert f"Cores     {cores}" in sh(COMMAND, "topology")

@@ -6,6 +6,8 @@ import re
 import time
 from pathlib import Path
 
+import pytest
+
 from corebench import __version__
 from corebench.measure.score import FIRST_METHOD, METHOD
 from tests import fakes
@@ -23,11 +25,17 @@ STEADY = {
 }
 
 
-def test_no_gap_no_alarm_and_nothing_lost(tmp_path):
+@pytest.fixture
+def pool():
+    with Pool() as pool:
+        yield pool
+
+
+def test_no_gap_no_alarm_and_nothing_lost(pool, tmp_path):
     sh("useradd", "--create-home", "alice")
     sh("dpkg", "--install", "/out/released.deb")
     edited = SNIPPET.read_text() + "COREBENCH_PUBLISH_HEPSCORE = true\nCOREBENCH_INTERVAL = 1234\n"
-    pool = Pool().start(stock(kflops=-1), ours=False)
+    pool.start(stock(kflops=-1), ours=False)
     SNIPPET.write_text(edited)
     topology = json.loads(sh(COMMAND, "topology", "--json"))
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
@@ -54,4 +62,3 @@ def test_no_gap_no_alarm_and_nothing_lost(tmp_path):
     assert json.loads((STATE_DIR / "state.json").read_text())["earlier"][FIRST_METHOD]["results"] == results
     points = json.loads(sh(COMMAND, "trend", "--json"))["points"]
     assert (points[0]["method"], points[-1]["method"]) == (FIRST_METHOD, METHOD)
-    pool.stop()
