@@ -93,7 +93,7 @@ build/oldest/ready: pyproject.toml tests/oldest.txt
 	touch $@
 
 build/newest/ready: pyproject.toml
-	tests/make-venv 3.13 $(@D)
+	tests/make-venv 3.15 $(@D)
 	touch $@
 
 install-command:

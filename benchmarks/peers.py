@@ -88,7 +88,7 @@ def across_stacks(repeats):
         "3.9, numpy 1.20": ([CHECKOUT / "build/oldest/bin/python"], inside),
         "the system's": (["/usr/bin/python3"], inside),
         "Debian 13": ([*enter, "/usr/bin/python3"], code),
-        "3.13, newest wheels": ([CHECKOUT / "build/newest/bin/python"], inside),
+        "3.15, newest wheels": ([CHECKOUT / "build/newest/bin/python"], inside),
     }
 
     def ours(python, folder):

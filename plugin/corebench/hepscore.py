@@ -96,6 +96,8 @@ def read_report(path: Path, topology: Topology | None = None) -> Report:
             check(report, topology)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except RecursionError:  # newer Pythons parse deeper JSON than they can quote
+        raise BadInput(f"{path} is refused: a value in it is nested too deeply") from None
     except (BadInput, Failure) as error:
         raise type(error)(f"{path} is refused: {error}") from None
     return report
@@ -172,7 +174,7 @@ def load(path: Path) -> Imported | None:
             raise ValueError
         method = FIRST_METHOD if stored["format"] == 1 else str(stored["method"])
         return Imported(
-            stored["score"], stored["cpus"], stored["hardware"], positive(stored["peak_score"]), method
+            stored["score"], stored["cpus"], str(stored["hardware"]), positive(stored["peak_score"]), method
         )
     except (FileNotFoundError, NotADirectoryError):
         return None

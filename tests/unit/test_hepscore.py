@@ -101,6 +101,16 @@ def test_any_report_gives_a_sane_score_or_a_reason(changes):
         assert str(error)
 
 
+def test_a_deeply_nested_value_is_refused(tmp_path):
+    """The depths at which parsing and quoting give up differ between Pythons."""
+    path = tmp_path / "report.json"
+    for depth in range(900, 100_000, 3000):
+        deep = '{"a":' * depth + "1" + "}" * depth
+        path.write_text(json.dumps(hepscore_report(score="here")).replace('"here"', deep))
+        with pytest.raises(BadInput, match="is refused"):
+            hepscore.read_report(path)
+
+
 def test_the_command_imports_and_a_refusal_loses_nothing(tmp_path):
     here = read_topology(HOST)
     report = hepscore_report(

@@ -196,7 +196,7 @@ def test_a_cut_in_the_last_ad_is_noticed(dump, write):
         (long_text(TEN).replace("\n\n", "\n"), "twice"),
         (long_text(TEN).replace("\n", "\n\n"), "no Machine or Name"),
         (f'Machine = "m"\nKFlops = {"(" * 50000}\n\n', "brackets"),
-        ('[{"Machine": ' + "[" * 50000, "too deep"),
+        ('[{"Machine": ' + "[" * 50000, "not valid JSON"),
     ],
     ids=range(9),
 )

@@ -227,13 +227,13 @@ class LongTable(Table):
         self._heads |= np.uint32(LOWER_CASE >> 32)
 
     def _span(self, block: int) -> tuple[int, int]:
-        return self._starts[self._breaks[block] + 1], self._starts[self._breaks[block + 1]]
+        return int(self._starts[self._breaks[block] + 1]), int(self._starts[self._breaks[block + 1]])
 
     def source(self, index: int) -> str:
-        return self._names[int(np.searchsorted(self._ends, self._span(self._blocks[index])[0]))]
+        return self._names[int(np.searchsorted(self._ends, self._span(int(self._blocks[index]))[0]))]
 
     def row(self, index: int, wanted: Collection[str] | None = None) -> dict[str, bytes]:
-        start, end = self._span(self._blocks[index])
+        start, end = self._span(int(self._blocks[index]))
         found = (_assignments_of(frozenset(wanted)) if wanted else ASSIGNMENT).findall(
             self._data, start - 1, end
         )

@@ -152,7 +152,7 @@ def _tables(selection: Selection, wanted: Iterable[str]) -> Iterator[tuple[Table
 
 def _selected(ad: Numbers, selection: Selection, constraint: str | None, jobs: Jobs) -> Array:
     table = ad.table
-    for row in np.flatnonzero(table.raw("ClusterId") == b"")[:1]:
+    for row in np.flatnonzero(table.raw("ClusterId") == b"")[:1].tolist():
         kind = table.texts("MyType")[row]
         what = f"is of type {kind:.40}" if kind and kind.lower() != "job" else "has no ClusterId"
         raise BadInput(

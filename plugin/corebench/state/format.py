@@ -102,7 +102,7 @@ def decode(data: bytes) -> State:
     except KeyError as error:
         raise Damaged(f"it lacks {error}") from None
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise Damaged(str(error)) from None
+        raise Damaged(f"{error!s:.200}") from None
 
 
 def _migrate(document: Any) -> None:
