@@ -250,6 +250,7 @@ def test_the_clock_steps_either_way(start, tmp_path):
         "FAKETIME_TIMESTAMP_FILE": str(offset),
         "FAKETIME_CACHE_DURATION": "1",
         "DONT_FAKE_MONOTONIC": "1",
+        "NO_FAKE_STAT": "1",  # a real step leaves the times of files alone
     }
     daemon = start(env={"LD_PRELOAD": str(library), **clock})
     until(lambda: daemon.latest("CoreBenchLastRun"))

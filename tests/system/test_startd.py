@@ -171,7 +171,8 @@ def test_a_new_result_reaches_the_collector_long_before_the_next_update(pool):
 @pytest.mark.quiet
 def test_rounds_do_not_look_like_an_owner_to_the_desktop_policy(pool):
     """Stands after the lightest tests, since it must wait for the load average to fall."""
-    until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.2, 240, pause=2)
+    # The policy acts at 0.3, and two workers may add 0.16.
+    until(lambda: float(Path("/proc/loadavg").read_text().split()[0]) < 0.12, 300, pause=2)
     pool.start(f"""{stock()}
         use POLICY : Desktop
         StartIdleTime = -2
