@@ -171,7 +171,7 @@ class Pool:
     def measured(self, ask_every_s=20):
         """Waits until the collector has a whole-node result.
 
-        A noisy host can spoil all three tries of a round, and the next is an hour away, so this asks for
+        A noisy host can spoil all three tries of a round, and the next is far off, so this asks for
         more. A test of what the daemon does unasked passes infinity.
         """
         asked = time.monotonic()
