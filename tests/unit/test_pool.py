@@ -197,8 +197,9 @@ def test_a_cut_in_the_last_ad_is_noticed(dump, write):
         (long_text(TEN).replace("\n", "\n\n"), "no Machine or Name"),
         (f'Machine = "m"\nKFlops = {"(" * 50000}\n\n', "brackets"),
         ('[{"Machine": ' + "[" * 50000, "not valid JSON"),
+        ('[{"Machine": ' + "[" * 2_000_000, "too deep"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_foreign_files_are_named(dump, content, cause):
     done = corebench("pool", "--json", "--ads", dump(content), status=2)

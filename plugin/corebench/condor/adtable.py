@@ -206,7 +206,7 @@ class LongTable(Table):
         lengths = np.diff(self._breaks) - 1
         for block in np.flatnonzero((lengths > 0) & (lengths <= MAX_REMARK_LINES)).tolist():
             lengths[block] = bool(ASSIGNMENT.search(self._data, *self._span(block)))
-        blocks = np.flatnonzero(lengths)
+        blocks: Array = np.flatnonzero(lengths)
         self._blocks, self.size = blocks[::-1] if reverse else blocks, len(blocks)
         self._row_of = np.full(len(self._breaks), -1)
         self._row_of[self._blocks] = np.arange(self.size)
@@ -219,7 +219,7 @@ class LongTable(Table):
         self._bytes = np.frombuffer(data, np.uint8)
         self._words: Array = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))  # one at every byte
         steps = range(0, len(data), CACHED_BYTES)
-        self._starts = np.concatenate(
+        self._starts: Array = np.concatenate(
             [np.flatnonzero(self._bytes[at : at + CACHED_BYTES] == ord("\n")) + (at + 1) for at in steps]
         )
         self._heads = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))[self._starts]
@@ -227,13 +227,13 @@ class LongTable(Table):
         self._heads |= np.uint32(LOWER_CASE >> 32)
 
     def _span(self, block: int) -> tuple[int, int]:
-        return int(self._starts[self._breaks[block] + 1]), int(self._starts[self._breaks[block + 1]])
+        return self._starts[self._breaks[block] + 1], self._starts[self._breaks[block + 1]]
 
     def source(self, index: int) -> str:
-        return self._names[int(np.searchsorted(self._ends, self._span(int(self._blocks[index]))[0]))]
+        return self._names[int(np.searchsorted(self._ends, self._span(self._blocks[index])[0]))]
 
     def row(self, index: int, wanted: Collection[str] | None = None) -> dict[str, bytes]:
-        start, end = self._span(int(self._blocks[index]))
+        start, end = self._span(self._blocks[index])
         found = (_assignments_of(frozenset(wanted)) if wanted else ASSIGNMENT).findall(
             self._data, start - 1, end
         )
